@@ -1,0 +1,31 @@
+// npm run build [-- TARGET...]
+//
+//   pkg     pkg/: the Worker's wasm and bindings
+//   worker  pkg/ and dist/
+//   demo    www/pkg/: the simulator for the demo page
+//
+// The default is `worker demo`. HERDGATE_QUICK=1 skips the slow optimisations.
+// `--check FILE` then checks the settings in a wrangler configuration.
+
+import { parseArgs } from "node:util";
+import { buildDemo, buildPkg, buildWorker } from "./lib/build.js";
+import { Failure } from "./lib/process.js";
+import { checkConfig } from "./lib/settings.js";
+import { withToolchain } from "./lib/toolchain.js";
+
+const TARGETS = new Map([
+  ["pkg", buildPkg],
+  ["worker", buildWorker],
+  ["demo", buildDemo],
+]);
+
+await withToolchain(async () => {
+  const { values, positionals } = parseArgs({ options: { check: { type: "string" } }, allowPositionals: true });
+  const steps = (positionals.length > 0 ? positionals : ["worker", "demo"]).map((name) => {
+    const step = TARGETS.get(name);
+    if (!step) throw new Failure(`unknown target "${name}": choose from ${[...TARGETS.keys()].join(", ")}`);
+    return step;
+  });
+  for (const step of steps) await step();
+  if (values.check) await checkConfig(values.check);
+});

@@ -1,0 +1,86 @@
+// The build steps: Rust to wasm packages, and the Worker's package to dist/.
+
+import { cpSync, existsSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { root, run, say } from "./process.js";
+import { targetDir, unlessCurrent } from "./stamp.js";
+import { WASM_TARGET, cargoHome, outputOf } from "./toolchain.js";
+
+const THIS_FILE = "scripts/lib/build.js";
+
+/** Builds pkg/, the wasm and bindings that js/ imports. */
+export function buildPkg() {
+  return buildWasm({ feature: "bundle", name: "herdgate", output: "pkg" });
+}
+
+/** Builds www/pkg/, the simulator that the demo page runs. */
+export async function buildDemo() {
+  if (existsSync(join(root, "src/sim"))) await buildWasm({ feature: "demo", name: "sim", output: "www/pkg" });
+}
+
+/** Builds dist/, the production Worker as wrangler would upload it: one module and its wasm. */
+export async function buildWorker() {
+  await buildPkg();
+  const inputs = ["pkg", "js", "wrangler.toml", "package-lock.json", THIS_FILE];
+  await unlessCurrent({ inputs, output: "dist" }, async () => {
+    say("bundling dist/");
+    await replaceFolder("dist", async (scratch) => {
+      const args = ["deploy", "--dry-run", "--env=", "--outdir", scratch];
+      await run("wrangler", args, { stdio: ["ignore", "ignore", "inherit"] });
+      for (const file of readdirSync(scratch)) {
+        if (!/\.(js|wasm)$/.test(file)) rmSync(join(scratch, file));
+      }
+    });
+  });
+}
+
+/** @param {{ feature: string, name: string, output: string }} target */
+async function buildWasm({ feature, name, output }) {
+  const profile = process.env.HERDGATE_QUICK === "1" ? "quick" : "release";
+  const inputs = ["src", "Cargo.toml", "Cargo.lock", THIS_FILE];
+  const flags = rustFlags();
+  const flavour = [profile, outputOf("rustc", "--version"), ...flags].join(" ");
+  await unlessCurrent({ inputs, output, flavour }, async () => {
+    say(`building ${output}/ (${profile})`);
+    const crate = ["--lib", "--crate-type=cdylib", "--no-default-features", `--features=${feature}`];
+    const how = [`--profile=${profile}`, `--target=${WASM_TARGET}`, `--target-dir=${targetDir}`];
+    const env = { ...process.env, CARGO_ENCODED_RUSTFLAGS: flags.join("\x1f") };
+    await run("cargo", ["rustc", ...crate, ...how], { env });
+
+    await replaceFolder(output, async (scratch) => {
+      const compiled = join(targetDir, WASM_TARGET, profile, "herdgate.wasm");
+      const bindings = ["--target=web", "--force-enable-abort-handler", `--out-name=${name}`];
+      await run("wasm-bindgen", [...bindings, `--out-dir=${scratch}`, compiled]);
+      if (profile === "quick") return;
+      say(`optimising ${output}/`);
+      const wasm = join(scratch, `${name}_bg.wasm`);
+      await run("wasm-opt", ["-Os", "--enable-exception-handling", "--strip-producers", wasm, "-o", wasm]);
+    });
+  });
+}
+
+/** Panic messages hold source paths, which must say nothing about the machine that built them. */
+function rustFlags() {
+  return [
+    ...(process.env.RUSTFLAGS ?? "").split(" ").filter(Boolean),
+    `--remap-path-prefix=${cargoHome}=/cargo`,
+    `--remap-path-prefix=${outputOf("rustc", "--print=sysroot")}=/rust`,
+  ];
+}
+
+/**
+ * Replaces a folder with what `fill` writes, so that a failed step leaves the last good output.
+ * @param {string} output
+ * @param {(scratch: string) => Promise<void>} fill
+ */
+async function replaceFolder(output, fill) {
+  const scratch = mkdtempSync(join(tmpdir(), "herdgate-build-"));
+  try {
+    await fill(scratch);
+    rmSync(join(root, output), { recursive: true, force: true });
+    for (const file of readdirSync(scratch)) cpSync(join(scratch, file), join(root, output, file), { recursive: true });
+  } finally {
+    rmSync(scratch, { recursive: true, force: true });
+  }
+}
