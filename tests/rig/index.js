@@ -1,0 +1,294 @@
+// The fleet rig: real workerd isolates in data centres, in front of a scriptable origin.
+//
+//   const rig = await startRig({ isolates: 32, settings: { beta: 0 } });  // options: see DEFAULTS
+//   const gate = barrier();
+//   const page = rig.origin.page(async (call) => {      // a new path; origin.on() names its own
+//     await gate.wait();
+//     return { headers: { "cache-control": "max-age=60" }, body: `v${call.n}` };
+//   });
+//   const crowd = await rig.crowd(640, page.path);      // resolves once all are inside isolates
+//   gate.open();
+//   const [reply] = await crowd.replies;                // .status .headers .body .text .cache
+//   page.calls.length;                                  // origin fetches; also origin.peak
+//   await rig.settle();                                 // background work has ended
+//   await rig.advance(61_000);                          // every clock moves on; timers do not
+//   await rig.set({ kv: "fail", shield: "hang" });      // also cacheApi; "ok", or a delay in ms
+//   await rig.isolates[3].fetch(page.path, { method: "HEAD" });   // more in client.js
+//   await rig.counts();                                 // since resetCounts(); see counts()
+//   await rig.close();
+//
+// In a test file, `const rig = await useRig(options)` also closes it after the last test.
+// Workers can reach the rig's origin and nothing else.
+
+import { after } from "node:test";
+import { fileURLToPath } from "node:url";
+import { Miniflare } from "miniflare";
+import { Client } from "./client.js";
+import { KvModel } from "./kv.js";
+import { Origin } from "./origin.js";
+import { until } from "./wait.js";
+import { OBJECTS, isolateName, workers } from "./workers.js";
+
+export { barrier, paced, sleep, until } from "./wait.js";
+
+const DEFAULTS = {
+  /** A module or the folder that holds it. The `.wasm` files beside it are loaded too. */
+  bundle: fileURLToPath(new URL("../../dist", import.meta.url)),
+  isolates: 1,
+  /** Isolate `i` is in data centre `i % dataCentres`. */
+  dataCentres: 1,
+  /** The public host, which every isolate sees. */
+  host: "www.example.test",
+  /** `HERDGATE`, as a table or as text. */
+  settings: undefined,
+  /** `HERDGATE_TOKEN`; null leaves it unset. `rig.admin` holds the matching header. */
+  token: "rig-token",
+  /** Further variables. These win over the rig's own, `ORIGIN` included. */
+  vars: {},
+  /** Further bindings in Miniflare's form, such as `{ DB: { type: "d1", id: "db" } }`. */
+  bindings: {},
+  /** The name of the KV binding, or false. */
+  kv: "HERDGATE_KV",
+  /** False binds no Durable Objects. */
+  shield: true,
+  /** Binding name to SQLite-backed class. Objects live in an isolate of their own. */
+  objects: { HERDGATE_SHIELD: "HerdgateShield" },
+  /** False gives a Cache API that does nothing. */
+  cacheApi: true,
+  /** `ORIGIN` is a "url", a "service" binding, or unset: "zone", or "loop" back to the Worker. */
+  via: "url",
+  /** The URL of a loopback server to use in place of `rig.origin`. */
+  upstream: undefined,
+  /** Runs the bundle untouched on Miniflare's own KV and cache: no counts, switches or clock. */
+  bare: false,
+  compatibilityDate: "2026-12-01",
+  compatibilityFlags: [],
+};
+
+class Isolate extends Client {
+  alive = true;
+
+  /** Calls one of the commands in inside/probe.js. */
+  async control(command, argument = null) {
+    const body = JSON.stringify(argument);
+    const reply = await this.fetch(`/__rig/${command}`, { method: "POST", body });
+    if (reply.status !== 200) throw new Error(`rig command ${command} failed: ${reply.text}`);
+    return reply.json();
+  }
+
+  /** Like `rig.set`, for this isolate alone. */
+  set(switches) {
+    return this.control("set", switches);
+  }
+
+  /** Bytes of wasm memory. */
+  async memory() {
+    return (await this.control("report")).memory;
+  }
+
+  /**
+   * Its clients are cut off, its timers never fire and nothing more leaves it.
+   * workerd cannot end one isolate of many, so it stays like that until `redeploy`.
+   */
+  async kill() {
+    await this.control("kill");
+    this.alive = false;
+    this.disconnect();
+  }
+}
+
+class Rig {
+  /** Console output and runtime messages, as `{ level, message }`. */
+  logs = [];
+  isolates = [];
+  #miniflare;
+  #objects;
+  #offset = 0;
+
+  constructor(options) {
+    this.options = { ...DEFAULTS, ...options };
+    this.origin = new Origin(() => this.now());
+    this.kv = new KvModel(() => this.now());
+  }
+
+  get admin() {
+    return { authorization: `Bearer ${this.options.token}` };
+  }
+
+  get miniflare() {
+    return this.#miniflare;
+  }
+
+  /** Warnings and errors among the logs. */
+  get warnings() {
+    return this.logs.filter(({ level }) => level === "warn" || level === "error");
+  }
+
+  get #living() {
+    return this.isolates.filter((isolate) => isolate.alive);
+  }
+
+  #tellAll(command, argument) {
+    const everyone = this.#objects ? [...this.#living, this.#objects] : this.#living;
+    return Promise.all(everyone.map((isolate) => isolate.control(command, argument)));
+  }
+
+  /** Replaces every isolate and object, with changed options if given. Stored data stays. */
+  async redeploy(changes = {}) {
+    const options = Object.assign(this.options, changes);
+    const upstream = options.upstream ?? this.origin.url;
+    const config = {
+      cf: false,
+      logRequests: false,
+      handleStructuredLogs: (log) => this.logs.push(log),
+      workers: workers(options, upstream, this.kv.url),
+    };
+    this.#disconnect();
+    if (this.#miniflare) await this.#miniflare.setOptions(config);
+    else this.#miniflare = new Miniflare(config);
+
+    const connect = async (name) =>
+      new Isolate(await this.#miniflare.unsafeGetDirectURL(name), options.host);
+    const names = Array.from({ length: options.isolates }, (_, i) => isolateName(i));
+    this.isolates = await Promise.all(names.map(connect));
+    this.#objects = options.shield ? await connect(OBJECTS) : undefined;
+    if (!options.bare) await this.advance(0);
+  }
+
+  /** The isolate that takes request number `i` when requests are dealt round the fleet. */
+  at(i) {
+    const living = this.#living;
+    return living[i % living.length];
+  }
+
+  /** One request to the first isolate. */
+  fetch(path, init) {
+    return this.at(0).fetch(path, init);
+  }
+
+  /** `count` requests at once, round the fleet. `path` and `init` may be functions of the index. */
+  burst(count, path, init) {
+    const pick = (value, i) => (typeof value === "function" ? value(i) : value);
+    const send = (_, i) => this.at(i).fetch(pick(path, i), pick(init, i));
+    return Promise.all(Array.from({ length: count }, send));
+  }
+
+  /** A burst that resolves, to `{ replies }`, as soon as every request has entered its isolate. */
+  async crowd(count, path, init) {
+    const entered = async () => (await this.counts()).requests;
+    const target = (await entered()) + count;
+    const replies = this.burst(count, path, init);
+    await until(async () => (await entered()) >= target, `${count} requests to arrive`);
+    return { replies };
+  }
+
+  /** The time as the isolates, objects, KV and origin see it. */
+  now() {
+    return Date.now() + this.#offset;
+  }
+
+  /** Moves the clock on, and fires the alarms that this makes due. */
+  async advance(ms) {
+    this.#offset += ms;
+    await this.#tellAll("set", { offset: this.#offset });
+    await this.#objects?.control("fireAlarms");
+  }
+
+  /** Sets `kv`, `cacheApi` or `shield` to "ok", "fail", "hang" or a delay in ms, everywhere. */
+  async set(switches) {
+    await this.#tellAll("set", switches);
+  }
+
+  /** Resolves when no handler, `waitUntil` task or call to a tier is under way. */
+  async settle() {
+    const idle = async () => (await this.#tellAll("report")).every((report) => report.busy === 0);
+    // Twice, because work can pass from an isolate not yet asked to one that has answered.
+    await until(async () => (await idle()) && idle(), "background work to end");
+  }
+
+  /**
+   * What the fleet has done, attempts included. `objectCalls` is a total; `byObject`, `byPath` and
+   * `byCall` ("shard/3 /acquire") break it down. `subrequests` is the most that one request made.
+   */
+  async counts() {
+    const total = {
+      requests: 0, fetches: 0, kvReads: 0, kvWrites: 0, kvDeletes: 0, kvLists: 0,
+      cacheReads: 0, cacheWrites: 0, cacheDeletes: 0, objectCalls: 0, objectStarts: 0,
+      rowsWritten: 0, alarmsSet: 0, alarmsRun: 0, subrequests: 0,
+      byObject: {}, byPath: {}, byCall: {},
+      kvThrottled: this.kv.throttled, originFetches: this.origin.calls.length,
+    };
+    for (const { counts, calls, subrequests } of await this.#tellAll("report")) {
+      total.subrequests = Math.max(total.subrequests, subrequests);
+      for (const [name, n] of Object.entries(counts)) total[name] += n;
+      for (const [call, n] of Object.entries(calls)) {
+        const [name, path] = JSON.parse(call);
+        total.objectCalls += n;
+        total.byObject[name] = (total.byObject[name] ?? 0) + n;
+        total.byPath[path] = (total.byPath[path] ?? 0) + n;
+        total.byCall[`${name} ${path}`] = (total.byCall[`${name} ${path}`] ?? 0) + n;
+      }
+    }
+    return total;
+  }
+
+  async resetCounts() {
+    await this.#tellAll("resetCounts");
+    this.kv.throttled = 0;
+    this.origin.resetCounts();
+  }
+
+  /**
+   * The objects' isolate: `names` of all that ever started, `alarms` as `{ name, at }`, pending
+   * `timers` (each keeps an object billed), `busy` calls and wasm `memory`.
+   */
+  objects() {
+    return this.#objects.control("report");
+  }
+
+  /** Crashes the objects whose names start with `prefix`: calls under way fail, storage stays. */
+  restartObjects(prefix = "") {
+    return this.#objects.control("restart", prefix);
+  }
+
+  /** Evicts them as idleness would, once their calls have ended. */
+  async evictObjects(prefix = "") {
+    const running = await this.#objects.control("list", prefix);
+    const evict = ({ className, id }) =>
+      this.#miniflare.unsafeEvictDurableObject(OBJECTS, className, { id }).catch((error) => {
+        if (!/not currently running/.test(error.message)) throw error;
+      });
+    await Promise.all(running.map(evict));
+  }
+
+  #disconnect() {
+    for (const client of [...this.isolates, this.#objects]) client?.disconnect();
+  }
+
+  async close() {
+    this.#disconnect();
+    await Promise.all([this.origin.close(), this.kv.close(), this.#miniflare?.dispose()]);
+  }
+}
+
+export async function startRig(options = {}) {
+  const unknown = Object.keys(options).find((name) => !(name in DEFAULTS));
+  if (unknown) throw new Error(`the rig has no option "${unknown}"`);
+  const rig = new Rig(options);
+  try {
+    await Promise.all([rig.origin.listen(), rig.kv.listen()]);
+    await rig.redeploy();
+  } catch (error) {
+    await rig.close().catch(() => {});
+    throw error;
+  }
+  return rig;
+}
+
+/** Starts a rig that closes with the test `t`, or else with the current suite or file. */
+export async function useRig(options, t) {
+  const rig = await startRig(options);
+  if (t) t.after(() => rig.close());
+  else after(() => rig.close());
+  return rig;
+}

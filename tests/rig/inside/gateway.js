@@ -1,0 +1,10 @@
+// Every `fetch()` in the fleet ends here. Only the rig's origin can be reached.
+
+export default {
+  fetch(request, env) {
+    const { host } = new URL(request.url);
+    // A zone may have several hosts, so any name under the reserved `.test` is the zone's own.
+    if (env.HOSTS.includes(host) || host.endsWith(".test")) return env.NEXT.fetch(request);
+    throw new Error(`the rig has no route to ${host}`);
+  },
+};

@@ -1,0 +1,102 @@
+// Runs in each isolate before the bundle: patches its clock, timers and bindings, and answers the
+// rig's commands under /__rig/.
+
+import { env } from "cloudflare:workers";
+import { watchKv } from "./kv.js";
+import { objectCommands, objectReport } from "./objects.js";
+import {
+  busy, count, countSubrequest, currentRequest, hang, realNow, switches, tally, track, wrap,
+} from "./state.js";
+import { watchCaches, watchNamespace } from "./tiers.js";
+
+Date.now = () => realNow() + switches.offset;
+
+/** Timer id to the real time at which it is due. */
+const timers = new Map();
+wrap(globalThis, "setTimeout", (set, callback, ms = 0, ...args) => {
+  const id = set(() => {
+    timers.delete(id);
+    if (!switches.dead) callback(...args);
+  }, ms);
+  timers.set(id, realNow() + ms);
+  return id;
+});
+wrap(globalThis, "clearTimeout", (clear, id) => {
+  timers.delete(id);
+  clear(id);
+});
+
+wrap(globalThis, "fetch", (send, ...args) => {
+  if (switches.dead) return hang();
+  count("fetches");
+  countSubrequest();
+  return send(...args).then((response) => (switches.dead ? hang() : response));
+});
+
+const memories = [];
+WebAssembly.Instance = new Proxy(WebAssembly.Instance, {
+  construct(Instance, args) {
+    const instance = new Instance(...args);
+    memories.push(...Object.values(instance.exports).filter((item) => item instanceof WebAssembly.Memory));
+    return instance;
+  },
+});
+
+watchCaches();
+if (env.RIG.kv) watchKv(env[env.RIG.kv]);
+for (const binding of Object.keys(env.RIG.objects)) watchNamespace(env[binding]);
+
+const commands = {
+  ...objectCommands,
+  set(changes) {
+    for (const name of Object.keys(changes)) {
+      if (!(name in switches)) throw new Error(`no switch "${name}"`);
+    }
+    Object.assign(switches, changes);
+  },
+  kill() {
+    switches.dead = true;
+  },
+  resetCounts() {
+    Object.assign(tally, { counts: {}, calls: {}, subrequests: 0 });
+  },
+  report() {
+    // A timer dies silently with the request that set it.
+    for (const [id, due] of timers) if (due < realNow()) timers.delete(id);
+    return {
+      ...tally,
+      ...objectReport(),
+      busy: busy.size,
+      timers: timers.size,
+      memory: memories.reduce((sum, memory) => sum + memory.buffer.byteLength, 0),
+    };
+  },
+};
+
+async function control(request) {
+  const name = request.url.slice(request.url.lastIndexOf("/") + 1);
+  return Response.json((await commands[name](await request.json())) ?? null);
+}
+
+function serve(request, ctx, handle) {
+  if (request.url.includes("/__rig/")) return control(request);
+  if (switches.dead) throw new Error("rig: this isolate was killed");
+  count("requests");
+  wrap(ctx, "waitUntil", (waitUntil, promise) => waitUntil(track(promise)));
+  return currentRequest.run({ subrequests: 0 }, () => track(handle()));
+}
+
+/** Wraps a default export: an object with `fetch`, or a `WorkerEntrypoint` class. */
+export function watchHandler(handler) {
+  if (typeof handler !== "function") {
+    return {
+      ...handler,
+      fetch: (request, bindings, ctx) => serve(request, ctx, () => handler.fetch(request, bindings, ctx)),
+    };
+  }
+  return class extends handler {
+    fetch(request) {
+      return serve(request, this.ctx, () => super.fetch(request));
+    }
+  };
+}
