@@ -17,7 +17,9 @@ test("every isolate sees one host and the shifted clock", async () => {
   }
 });
 
-test("KV caches a miss in each data centre and takes one write a second", async () => {
+test("KV caches a miss in each data centre and takes one write a second", async (t) => {
+  await rig.freeze(t);
+  assert.equal(await ask(3, "/now"), rig.now());
   assert.equal(await ask(1, "/kvGet?k"), null);
   await ask(0, "/kvPut?k");
   assert.match(await ask(0, "/kvPut?k"), /429/);

@@ -11,7 +11,7 @@
 //   const [reply] = await crowd.replies;                // .status .headers .body .text .cache
 //   page.calls.length;                                  // origin fetches; also origin.peak
 //   await rig.settle();                                 // background work has ended
-//   await rig.advance(61_000);                          // every clock moves on; timers do not
+//   await rig.advance(61_000);                          // clocks move, timers do not; also freeze(t)
 //   await rig.set({ kv: "fail", shield: "hang" });      // also cacheApi; "ok", or a delay in ms
 //   await rig.isolates[3].fetch(page.path, { method: "HEAD" });   // more in client.js
 //   await rig.counts();                                 // since resetCounts(); see counts()
@@ -104,6 +104,7 @@ class Rig {
   #miniflare;
   #objects;
   #offset = 0;
+  #frozenAt = null;
 
   constructor(options) {
     this.options = { ...DEFAULTS, ...options };
@@ -184,14 +185,25 @@ class Rig {
 
   /** The time as the isolates, objects, KV and origin see it. */
   now() {
-    return Date.now() + this.#offset;
+    return (this.#frozenAt ?? Date.now()) + this.#offset;
   }
 
   /** Moves the clock on, and fires the alarms that this makes due. */
   async advance(ms) {
     this.#offset += ms;
-    await this.#tellAll("set", { offset: this.#offset });
+    await this.#tellAll("set", { offset: this.#offset, frozenAt: this.#frozenAt });
     await this.#objects?.control("fireAlarms");
+  }
+
+  /** Until the test `t` ends, only `advance` moves the clock: for tests of a window's very edge. */
+  async freeze(t) {
+    // A little ahead, so that no isolate's clock steps back when it hears of this.
+    this.#frozenAt = Date.now() + 1000;
+    t.after(() => {
+      this.#frozenAt = null;
+      return this.advance(1000);
+    });
+    await this.advance(0);
   }
 
   /** Sets `kv`, `cacheApi` or `shield` to "ok", "fail", "hang" or a delay in ms, everywhere. */
@@ -214,7 +226,7 @@ class Rig {
     const total = {
       requests: 0, fetches: 0, kvReads: 0, kvWrites: 0, kvDeletes: 0, kvLists: 0,
       cacheReads: 0, cacheWrites: 0, cacheDeletes: 0, objectCalls: 0, objectStarts: 0,
-      rowsWritten: 0, alarmsSet: 0, alarmsRun: 0, subrequests: 0,
+      rowsWritten: 0, alarmsSet: 0, alarmsRun: 0, timersSet: 0, subrequests: 0,
       byObject: {}, byPath: {}, byCall: {},
       kvThrottled: this.kv.throttled, originFetches: this.origin.calls.length,
     };

@@ -9,7 +9,7 @@ import {
 } from "./state.js";
 import { watchCaches, watchNamespace } from "./tiers.js";
 
-Date.now = () => realNow() + switches.offset;
+Date.now = () => (switches.frozenAt ?? realNow()) + switches.offset;
 
 /** Timer id to the real time at which it is due. */
 const timers = new Map();
@@ -18,6 +18,7 @@ wrap(globalThis, "setTimeout", (set, callback, ms = 0, ...args) => {
     timers.delete(id);
     if (!switches.dead) callback(...args);
   }, ms);
+  count("timersSet");
   timers.set(id, realNow() + ms);
   return id;
 });

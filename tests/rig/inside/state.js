@@ -5,7 +5,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 export const realNow = Date.now;
 export const realSetTimeout = setTimeout.bind(globalThis);
 
-export const switches = { offset: 0, dead: false, kv: "ok", cacheApi: "ok", shield: "ok" };
+export const switches = { offset: 0, frozenAt: null, dead: false, kv: "ok", cacheApi: "ok", shield: "ok" };
 export const tally = { counts: {}, calls: {}, subrequests: 0 };
 export const currentRequest = new AsyncLocalStorage();
 
