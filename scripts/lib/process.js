@@ -19,28 +19,36 @@ export function say(message) {
   console.error(`herdgate: ${message}`);
 }
 
-/** Signals that end a script. Each is passed on to the program that the script is waiting for. */
-export const STOP_SIGNALS = /** @type {const} */ (["SIGINT", "SIGTERM", "SIGHUP"]);
+const STOP_SIGNALS = /** @type {const} */ (["SIGINT", "SIGTERM", "SIGHUP"]);
 
 /**
- * Runs a program on this terminal and gives its exit status, as a shell would report it.
- * @param {string} command
- * @param {string[]} args
- * @param {import("node:child_process").SpawnOptions} [options]
+ * Waits for a child and gives its exit status, as a shell would report it. A signal to stop is passed on, so
+ * that the child never outlives this process.
+ * @param {import("node:child_process").ChildProcess} child
  * @returns {Promise<number>}
  */
-export async function exitStatus(command, args, options) {
-  const child = spawn(command, args, { stdio: "inherit", ...options });
-  const forward = (/** @type {NodeJS.Signals} */ signal) => child.kill(signal);
+export async function waitFor(child) {
+  // wrangler cleans up after SIGINT and SIGTERM only.
+  const forward = (/** @type {NodeJS.Signals} */ signal) => child.kill(signal === "SIGHUP" ? "SIGTERM" : signal);
   for (const signal of STOP_SIGNALS) process.on(signal, forward);
   try {
     const [code, signal] = await once(child, "exit");
     return code ?? 128 + constants.signals[/** @type {NodeJS.Signals} */ (signal)];
   } catch (error) {
-    throw new Failure(`cannot run ${command}: ${/** @type {Error} */ (error).message}`);
+    throw new Failure(`cannot run ${child.spawnfile}: ${/** @type {Error} */ (error).message}`);
   } finally {
     for (const signal of STOP_SIGNALS) process.off(signal, forward);
   }
+}
+
+/**
+ * Runs a program on this terminal and gives its exit status.
+ * @param {string} command
+ * @param {string[]} args
+ * @param {import("node:child_process").SpawnOptions} [options]
+ */
+export function exitStatus(command, args, options) {
+  return waitFor(spawn(command, args, { stdio: "inherit", ...options }));
 }
 
 /**

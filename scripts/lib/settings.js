@@ -32,7 +32,7 @@ export async function checkConfig(file) {
  * @param {string} file
  * @param {string} [env] a named environment; the top level if empty
  */
-export async function readConfig(file, env = "") {
+async function readConfig(file, env = "") {
   const { unstable_readConfig } = await import("wrangler");
   try {
     return unstable_readConfig({ config: file, env }, { hideWarnings: true });
@@ -40,6 +40,18 @@ export async function readConfig(file, env = "") {
     const { message, location } = /** @type {Error & { location?: { line: number } }} */ (error);
     throw new Failure(`${file}${location ? `:${location.line}` : ""}: ${message}`);
   }
+}
+
+/**
+ * The variables that `wrangler dev` would use: a configuration's own, overridden by .dev.vars.
+ * @param {string} file
+ * @returns {Promise<Record<string, unknown>>}
+ */
+export async function readDevVars(file) {
+  const { unstable_getVarsForDev } = await import("wrangler");
+  const { configPath, vars } = await readConfig(file);
+  const bindings = unstable_getVarsForDev(configPath, undefined, vars, undefined, true);
+  return Object.fromEntries(Object.entries(bindings).map(([name, { value }]) => [name, value]));
 }
 
 /** @param {unknown} value */
