@@ -1,1 +1,9 @@
-//! Herdgate.
+//! A cache for Cloudflare Workers that stops cache stampedes.
+
+pub mod cache;
+pub mod http;
+pub mod platform;
+pub mod policy;
+pub mod settings;
+pub mod shield;
+pub mod telemetry;

@@ -1,0 +1,128 @@
+//! What is stored, under which name, and in which bytes.
+
+use crate::{
+    http::Headers,
+    platform::{Blob, Platform},
+    policy::{Span, Time, Windows},
+};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use std::{fmt, rc::Rc};
+
+/// The version of the entry format. An entry of any other version is a miss.
+pub const FORMAT: u8 = 1;
+
+/// The most variants that one key keeps. One more pushes out the oldest.
+pub const MAX_VARIANTS: usize = 32;
+
+/// The name of a key outside the isolate: 128 bits of SHA-256, so no URL or header value leaves in a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Id(pub [u8; 16]);
+
+impl Id {
+    /// The id of a list of texts. Each is framed by its length, so no two lists run together.
+    pub fn of(parts: &[&str]) -> Id {
+        let mut hash = Sha256::new();
+        for part in parts {
+            hash.update((part.len() as u64).to_le_bytes());
+            hash.update(part);
+        }
+        let digest = hash.finalize();
+        Id(std::array::from_fn(|index| digest[index]))
+    }
+
+    /// A number below `count`, evenly spread.
+    pub fn bucket(self, count: u32) -> u32 {
+        u128::from_le_bytes(self.0) as u32 % count.max(1)
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+/// Where an entry lives. The three ids are equal for a plain URL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    /// The URL. It picks the shard, so that one shard knows everything stored for it.
+    pub page: Id,
+    /// The URL and its `key_headers`. Under `Vary`, this id holds the header names.
+    pub base: Id,
+    /// The variant.
+    pub id: Id,
+}
+
+/// How personal a request is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Identity {
+    /// No credentials, and no cookies but ignored ones.
+    Anonymous,
+    /// Cookies, or credentials that are part of the key.
+    Cookies,
+    /// Credentials.
+    Credentials,
+}
+
+/// Everything about an entry but its body.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Meta {
+    /// The URL as keyed, or the name of a computed value.
+    pub url: String,
+    /// The status code.
+    pub status: u16,
+    /// The headers that every client gets.
+    pub headers: Headers,
+    /// The request headers that select this variant.
+    pub vary: Vec<String>,
+    /// The tags that purge it.
+    pub tags: Vec<String>,
+    /// The most personal request that may read it.
+    pub open_to: Identity,
+    /// Whether the fill carried cookies or credentials, which a refresh may then need too.
+    pub personal_fill: bool,
+    /// When it may be served.
+    pub windows: Windows,
+    /// What the fill took, with its trips to the shield.
+    pub cost: Span,
+    /// When the fill started.
+    pub started: Time,
+    /// The number of the lease that filled it. A lower number never overwrites a higher one.
+    pub version: u64,
+    /// The last purge known before the fill started.
+    pub journal: u64,
+    /// Whether a soft purge that has since left the journal covers it.
+    pub soft_purged: bool,
+}
+
+/// A stored response or value.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Everything but the body.
+    pub meta: Rc<Meta>,
+    /// The body, as the origin encoded it.
+    pub body: Blob,
+}
+
+/// The head of what a store holds under an id.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Record {
+    /// An entry; its body follows.
+    Entry(Rc<Meta>),
+    /// The names of the request headers that select among this key's variants.
+    Vary(Vec<String>),
+}
+
+impl Record {
+    /// The bytes for KV and the Cache API.
+    pub fn encode(&self, platform: &dyn Platform, body: &Blob) -> Blob {
+        Blob::frame(platform, FORMAT, &(self, body.len()), body)
+    }
+
+    /// The record and its body, unless the bytes are damaged, cut short or of another format version.
+    pub fn decode(bytes: &Blob) -> Option<(Record, Blob)> {
+        let ((record, length), body) = bytes.unframe::<(Record, usize)>(FORMAT)?;
+        (length == body.len()).then_some((record, body))
+    }
+}

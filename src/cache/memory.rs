@@ -1,0 +1,223 @@
+//! The memory tier: entries and fills in flight, within one byte budget.
+
+use super::{Asker, Content, Entry, MAX_VARIANTS, Meta};
+use crate::{
+    platform::Body,
+    policy::{Span, Time},
+    shield::Standing,
+};
+use quick_cache::{Weighter, unsync};
+use std::{
+    any::Any,
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    rc::Rc,
+};
+
+/// Reads a second, in one isolate, at which a key counts as hot.
+const HOT_RATE: i64 = 50;
+
+/// An entry in memory, with what this isolate knows about it.
+pub struct Held {
+    /// The entry.
+    pub entry: Entry,
+    /// Whatever the caller has built from the entry to make the next hit cheaper.
+    pub prepared: RefCell<Option<Box<dyn Any>>>,
+    pub(super) purge: Cell<PurgeCheck>,
+    /// The origin has since given an answer that cannot be stored, so this one must not be served stale.
+    pub(super) superseded: Cell<bool>,
+    /// XFetch has fired and the refresh has yet to start. Drawing again would skew the odds.
+    pub(super) refresh_drawn: Cell<bool>,
+    pub(super) refresh_after: Cell<Time>,
+    pub(super) reads: Cell<u32>,
+    since: Time,
+}
+
+/// The last comparison with the purge journal.
+#[derive(Clone, Copy)]
+pub(super) struct PurgeCheck {
+    pub(super) generation: u64,
+    pub(super) through: u64,
+    pub(super) standing: Standing,
+}
+
+impl Held {
+    pub(super) fn new(entry: Entry, now: Time) -> Rc<Held> {
+        let standing = if entry.meta.soft_purged { Standing::SoftPurged } else { Standing::Valid };
+        Rc::new(Held {
+            purge: Cell::new(PurgeCheck { generation: 0, through: entry.meta.journal, standing }),
+            entry,
+            prepared: RefCell::default(),
+            superseded: Cell::default(),
+            refresh_drawn: Cell::default(),
+            refresh_after: Cell::default(),
+            reads: Cell::default(),
+            since: now,
+        })
+    }
+
+    /// The entry as a response.
+    pub fn content(&self) -> Content {
+        self.entry.meta.content(Body::Whole(self.entry.body.clone()))
+    }
+
+    pub(super) fn is_hot(&self, now: Time) -> bool {
+        i64::from(self.reads.get()) * 1000 >= HOT_RATE * (now - self.since).max(Span(200)).0
+    }
+}
+
+impl Meta {
+    pub(super) fn admits(&self, asker: &dyn Asker) -> bool {
+        asker.is_within(self.open_to)
+    }
+
+    pub(super) fn content(&self, body: Body) -> Content {
+        Content { status: self.status, headers: self.headers.clone(), body, windows: Some(self.windows) }
+    }
+}
+
+/// The header names that a key varies on, and its variants' keys, oldest first.
+struct Variants {
+    names: Vec<String>,
+    keys: RefCell<VecDeque<Rc<str>>>,
+}
+
+#[derive(Clone)]
+enum Item {
+    Entry(Rc<Held>),
+    Vary(Rc<Variants>),
+}
+
+#[derive(Clone)]
+struct Bytes;
+
+impl Weighter<Rc<str>, Item> for Bytes {
+    fn weight(&self, key: &Rc<str>, item: &Item) -> u64 {
+        // Headers count twice and the overhead is generous, because a hit keeps a copy in the runtime's heap.
+        let texts = |texts: &[String]| texts.iter().map(|text| text.len() + 24).sum::<usize>();
+        let bytes = match item {
+            Item::Entry(held) => {
+                let Entry { meta, body } = &held.entry;
+                let headers: usize =
+                    meta.headers.iter().map(|(name, value)| name.len() + value.len() + 48).sum();
+                body.len() + meta.url.len() + 2 * headers + texts(&meta.tags) + texts(&meta.vary)
+            }
+            Item::Vary(variants) => texts(&variants.names),
+        };
+        (key.len() + bytes + 768) as u64
+    }
+}
+
+/// The key of one variant.
+pub(super) fn variant_key(key: &str, names: &[String], asker: &dyn Asker) -> String {
+    if names.is_empty() { key.to_owned() } else { [key, "\nvary ", &asker.variant(names)].concat() }
+}
+
+pub(super) struct Memory {
+    items: RefCell<unsync::Cache<Rc<str>, Item, Bytes>>,
+    budget: usize,
+    reserved: Cell<usize>,
+}
+
+impl Memory {
+    pub(super) fn new(budget: usize) -> Memory {
+        Memory {
+            items: RefCell::new(unsync::Cache::with_weighter(budget as u64, Bytes)),
+            budget,
+            reserved: Cell::new(0),
+        }
+    }
+
+    fn item(&self, key: &str) -> Option<Item> {
+        self.items.borrow().get(key).cloned()
+    }
+
+    /// The entry for this asker's variant of `key`.
+    pub(super) fn find(&self, key: &str, asker: &dyn Asker) -> Option<Rc<Held>> {
+        match self.item(key)? {
+            Item::Entry(held) => Some(held),
+            Item::Vary(variants) => self.exact(&variant_key(key, &variants.names, asker)),
+        }
+    }
+
+    pub(super) fn exact(&self, variant_key: &str) -> Option<Rc<Held>> {
+        match self.item(variant_key)? {
+            Item::Entry(held) => Some(held),
+            Item::Vary(_) => None,
+        }
+    }
+
+    /// The request headers that `key` is known to vary on.
+    pub(super) fn vary(&self, key: &str) -> Vec<String> {
+        match self.item(key) {
+            Some(Item::Vary(variants)) => variants.names.clone(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub(super) fn learn_vary(&self, key: &str, names: &[String]) {
+        if self.vary(key) == names {
+            return;
+        }
+        let mut items = self.items.borrow_mut();
+        items.remove(key);
+        if !names.is_empty() {
+            let variants = Variants { names: names.to_vec(), keys: RefCell::default() };
+            items.insert(key.into(), Item::Vary(Rc::new(variants)));
+        }
+    }
+
+    /// Stores `held`, unless a later fill is there already.
+    pub(super) fn keep(&self, key: &str, variant_key: &str, held: &Rc<Held>) {
+        if self.exact(variant_key).is_some_and(|old| old.entry.meta.version > held.entry.meta.version) {
+            return;
+        }
+        self.learn_vary(key, &held.entry.meta.vary);
+        let variant_key: Rc<str> = variant_key.into();
+        if let Some(Item::Vary(variants)) = self.item(key) {
+            let mut keys = variants.keys.borrow_mut();
+            keys.retain(|other| *other != variant_key);
+            keys.push_back(variant_key.clone());
+            if keys.len() > MAX_VARIANTS
+                && let Some(oldest) = keys.pop_front()
+            {
+                self.items.borrow_mut().remove(&oldest);
+            }
+        }
+        self.items.borrow_mut().insert(variant_key, Item::Entry(held.clone()));
+    }
+
+    /// Every variant of `key`.
+    pub(super) fn variants(&self, key: &str) -> Vec<Rc<Held>> {
+        match self.item(key) {
+            Some(Item::Entry(held)) => vec![held],
+            Some(Item::Vary(variants)) => {
+                variants.keys.borrow().iter().filter_map(|key| self.exact(key)).collect()
+            }
+            None => Vec::new(),
+        }
+    }
+
+    /// Makes room for `bytes` of a fill in flight. Fills may take three quarters of the budget.
+    pub(super) fn reserve(&self, bytes: usize) -> bool {
+        let fits = self.reserved.get() + bytes <= self.budget / 4 * 3;
+        if fits {
+            self.set_reserved(self.reserved.get() + bytes);
+        }
+        fits
+    }
+
+    pub(super) fn release(&self, bytes: usize) {
+        self.set_reserved(self.reserved.get().saturating_sub(bytes));
+    }
+
+    fn set_reserved(&self, bytes: usize) {
+        self.reserved.set(bytes);
+        self.items.borrow_mut().set_capacity((self.budget - bytes) as u64);
+    }
+
+    /// The bytes that entries and fills take now.
+    pub(super) fn used(&self) -> usize {
+        self.items.borrow().weight() as usize + self.reserved.get()
+    }
+}

@@ -1,0 +1,280 @@
+//! An isolate's copy of the purge journal: keeping it recent, checking entries against it, and adding to it.
+
+use super::{Cache, Held, Id, Meta, memory::PurgeCheck};
+use crate::{
+    platform::{Bell, Blob, Fault, Host, Store},
+    policy::{Span, Time},
+    shield::{Journal, Mark, Name, PROTOCOL, Purge, Reply, Request, Standing},
+    telemetry::Counts,
+};
+use quick_cache::unsync;
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
+
+/// The longest that a read waits for a copy that is older than `purge_lag`.
+const HOLD_READS: Span = Span(500);
+/// When to try again if the request that was syncing has died.
+const SYNC_LOST: Span = Span::secs(8);
+/// The longest pause after a sync that failed.
+const SYNC_RETRY: Span = Span::secs(5);
+/// How long counts may go unreported before a sync skips the shared copy to deliver them.
+const REPORT_EVERY: Span = Span::secs(30);
+/// The least time between two invalidations of one URL by one isolate.
+const INVALIDATE_GAP: Span = Span(500);
+
+/// A write through this isolate.
+#[derive(Clone, Copy)]
+struct Written {
+    at: Time,
+    /// When the shield was, or will be, told.
+    told: Time,
+}
+
+pub(super) struct Purges {
+    journal: RefCell<Journal>,
+    /// Recent writes, which take effect here at once, before the journal has them.
+    written: RefCell<unsync::Cache<Mark, Written>>,
+    /// Changes whenever either of the above does.
+    generation: Cell<u64>,
+    /// When the copy becomes older than `purge_lag`.
+    good_until: Cell<Time>,
+    sync_at: Cell<Time>,
+    hold_until: Cell<Time>,
+    synced: Bell,
+    report_at: Cell<Option<Time>>,
+}
+
+impl Default for Purges {
+    fn default() -> Purges {
+        Purges {
+            journal: RefCell::default(),
+            written: RefCell::new(unsync::Cache::new(4096)),
+            generation: Cell::new(1),
+            good_until: Cell::default(),
+            sync_at: Cell::default(),
+            hold_until: Cell::default(),
+            synced: Bell::default(),
+            report_at: Cell::default(),
+        }
+    }
+}
+
+impl Purges {
+    /// Whether a read has neither to start a sync nor to wait for one.
+    pub(super) fn are_settled(&self, now: Time) -> bool {
+        now < self.sync_at.get() && !self.holds_reads(now)
+    }
+
+    fn holds_reads(&self, now: Time) -> bool {
+        now >= self.good_until.get() && now < self.hold_until.get()
+    }
+
+    /// What purges have done to `held`. While nothing new is purged, this is one comparison.
+    pub(super) fn standing(&self, held: &Held) -> Standing {
+        let last = held.purge.get();
+        if last.generation == self.generation.get() {
+            return last.standing;
+        }
+        let standing = last.standing.max(self.check(&held.entry.meta, last.through));
+        let through = last.through.max(self.span().1);
+        held.purge.set(PurgeCheck { generation: self.generation.get(), through, standing });
+        standing
+    }
+
+    /// Whether a fill that has just landed may go to those who waited for it.
+    pub(super) fn spare(&self, meta: &Meta) -> bool {
+        self.check(meta, meta.journal) <= Standing::SoftPurged
+    }
+
+    fn check(&self, meta: &Meta, after: u64) -> Standing {
+        let written = self.written.borrow();
+        let overwritten = !written.is_empty()
+            && written.peek(&Mark::url(&meta.url)).is_some_and(|write| meta.started < write.at);
+        if overwritten { Standing::Purged } else { self.journal.borrow().standing(meta, after) }
+    }
+
+    /// The numbers after which, and up to which, the copy is complete.
+    pub(super) fn span(&self) -> (u64, u64) {
+        self.journal.borrow().span()
+    }
+
+    pub(super) fn records(&self) -> usize {
+        self.journal.borrow().records()
+    }
+
+    fn changed(&self) {
+        self.generation.set(self.generation.get() + 1);
+    }
+}
+
+impl Cache {
+    /// Whether [`sync_purges_if_due`](Cache::sync_purges_if_due) would do anything.
+    pub fn sync_is_due(&self, now: Time) -> bool {
+        now >= self.purges.sync_at.get()
+    }
+
+    /// Starts to refresh the copy of the journal, ahead of need. The same call reports this isolate's counts.
+    pub fn sync_purges_if_due(self: &Rc<Self>, host: &Host) {
+        let now = host.now();
+        if !self.sync_is_due(now) {
+            return;
+        }
+        if !host.has_shield() {
+            return self.purges.sync_at.set(Time(i64::MAX));
+        }
+        self.purges.sync_at.set(now + SYNC_LOST);
+        self.purges.hold_until.set(now.max(self.purges.good_until.get()) + HOLD_READS);
+        let (cache, task_host) = (self.clone(), host.clone());
+        host.spawn(Box::pin(async move {
+            if !cache.sync_from_data_centre(&task_host).await
+                && cache.sync_from_shield(&task_host, false).await.is_err()
+            {
+                cache.purges.sync_at.set(task_host.now() + cache.settings.purge_lag.min(SYNC_RETRY));
+                cache.purges.hold_until.set(Time::default());
+                cache.purges.synced.ring();
+            }
+        }));
+    }
+
+    /// Waits, briefly, if the copy is older than `purge_lag`.
+    pub async fn await_purges(self: &Rc<Self>, host: &Host) {
+        self.sync_purges_if_due(host);
+        if self.purges.holds_reads(host.now()) {
+            self.purges.synced.wait(&**host, self.purges.hold_until.get() - host.now()).await;
+        }
+    }
+
+    /// What purges have done to an entry, by this isolate's copy.
+    pub fn standing(&self, meta: &Meta) -> Standing {
+        self.purges.check(meta, meta.journal).max(if meta.soft_purged {
+            Standing::SoftPurged
+        } else {
+            Standing::Valid
+        })
+    }
+
+    fn shared_copy_id(&self) -> Id {
+        Id::of(&["journal"])
+    }
+
+    /// Takes another isolate's copy from the Cache API, if it is recent.
+    async fn sync_from_data_centre(&self, host: &Host) -> bool {
+        let report_at = self.purges.report_at.get().unwrap_or(host.now() + REPORT_EVERY);
+        self.purges.report_at.set(Some(report_at));
+        if host.now() >= report_at {
+            return false;
+        }
+        let read = self.stores.read(&**host, Store::DataCentre, self.shared_copy_id());
+        let bytes = crate::platform::within(&**host, HOLD_READS.times(0.2), read).await.flatten();
+        let copy = bytes.and_then(|bytes| bytes.unframe::<(Time, Journal)>(PROTOCOL));
+        let Some(((as_of, journal), _)) = copy else { return false };
+        let recent = (Span::ZERO..self.settings.purge_lag.times(0.5)).contains(&(host.now() - as_of));
+        if recent {
+            self.apply(journal, as_of);
+        }
+        recent
+    }
+
+    /// Reports this isolate's counts and fetches the journal's news. Returns the fleet's counts if asked to.
+    pub async fn sync_from_shield(self: &Rc<Self>, host: &Host, totals: bool) -> Result<Counts, Fault> {
+        let (as_of, counts) = (host.now(), self.telemetry.take());
+        let request = Request::Sync { after: self.purges.span().1, counts: counts.clone(), totals };
+        match self.link.ask(&**host, Name::Journal, &request).await {
+            Ok(Reply::Journal(news, totals)) => {
+                self.purges.report_at.set(Some(as_of + REPORT_EVERY));
+                self.apply_and_share(host, news, as_of);
+                Ok(totals)
+            }
+            other => {
+                self.telemetry.absorb(counts);
+                Err(Reply::unexpected(other))
+            }
+        }
+    }
+
+    fn apply(&self, news: Journal, as_of: Time) {
+        let (purges, lag) = (&self.purges, self.settings.purge_lag);
+        if purges.journal.borrow_mut().apply(news) {
+            purges.changed();
+        }
+        if as_of + lag >= purges.good_until.get() {
+            purges.good_until.set(as_of + lag);
+            // Isolates that share a copy take turns, so that one of them refreshes it for all.
+            purges.sync_at.set(as_of + lag.times(0.5 + 0.35 * self.uniform()));
+        }
+        purges.synced.ring();
+    }
+
+    fn apply_and_share(self: &Rc<Self>, host: &Host, news: Journal, as_of: Time) {
+        self.apply(news, as_of);
+        let copy = Blob::frame(&**host, PROTOCOL, &(as_of, &*self.purges.journal.borrow()), &Blob::default());
+        let (cache, task_host) = (self.clone(), host.clone());
+        host.spawn(Box::pin(async move {
+            cache
+                .stores
+                .write(&*task_host, Store::DataCentre, cache.shared_copy_id(), copy, Span::ZERO)
+                .await;
+        }));
+    }
+
+    fn purge_request(&self, marks: Vec<Mark>, soft: bool) -> Purge {
+        Purge { marks, soft, after: self.purges.span().1, shards: self.settings.shards }
+    }
+
+    /// Adds one purge to the journal, durably, and returns its number. It takes effect here at once, and
+    /// everywhere within `purge_lag`.
+    pub async fn purge(self: &Rc<Self>, host: &Host, marks: Vec<Mark>, soft: bool) -> Result<u64, Fault> {
+        let as_of = host.now();
+        match self.link.ask(&**host, Name::Journal, &Request::Purge(self.purge_request(marks, soft))).await {
+            Ok(Reply::Journal(news, _)) => {
+                let number = news.span().1;
+                self.telemetry.count(&["purges", if soft { "soft" } else { "hard" }]);
+                self.apply_and_share(host, news, as_of);
+                Ok(number)
+            }
+            other => Err(Reply::unexpected(other)),
+        }
+    }
+
+    /// Invalidates `url` after a successful write to it: here at once, elsewhere in the background.
+    /// Its shard adds a purge only if the URL holds something. `unseen` says that it may, in a copy per
+    /// credential, without the shard knowing.
+    pub fn invalidate(self: &Rc<Self>, host: &Host, url: &str, unseen: bool) {
+        let (now, mark) = (host.now(), Mark::url(url));
+        let last_told = self.purges.written.borrow().peek(&mark).map(|write| write.told);
+        let scheduled = last_told.filter(|told| *told > now);
+        let told = scheduled.unwrap_or(last_told.map_or(now, |told| now.max(told + INVALIDATE_GAP)));
+        self.purges.written.borrow_mut().insert(mark, Written { at: now, told });
+        self.purges.changed();
+        if scheduled.is_some() {
+            return;
+        }
+        let page = self.address(url, url, url).page;
+        let (cache, task_host) = (self.clone(), host.clone());
+        host.spawn(Box::pin(async move {
+            if told > now {
+                task_host.sleep(told - now).await;
+            }
+            cache.invalidate_elsewhere(&task_host, page, mark, unseen).await;
+        }));
+    }
+
+    async fn invalidate_elsewhere(self: &Rc<Self>, host: &Host, page: Id, mark: Mark, unseen: bool) {
+        if !host.has_shield() {
+            self.stores.remove(&**host, Store::DataCentre, page).await;
+            if self.stores.read(&**host, Store::Kv, page).await.is_some() {
+                self.stores.remove(&**host, Store::Kv, page).await;
+            }
+            return;
+        }
+        let as_of = host.now();
+        let request = Request::Invalidate { page, unseen, purge: self.purge_request(vec![mark], false) };
+        let shard = Name::Shard(page.bucket(self.settings.shards));
+        if let Ok(Reply::Journal(news, _)) = self.link.ask(&**host, shard, &request).await {
+            self.telemetry.count(&["purges", "write"]);
+            self.apply_and_share(host, news, as_of);
+        }
+    }
+}

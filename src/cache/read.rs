@@ -1,0 +1,206 @@
+//! One request's way through the cache.
+
+use super::{
+    Address, Cache, Cause, Failure, Held, Hold, Identity, Lookup, Miss, Outcome, Scope, Source, Staleness,
+    Tier, Trace,
+    fill::{Errand, Leader},
+    flight::{Ending, Flight, Own},
+    memory::variant_key,
+};
+use crate::{
+    platform::Host,
+    policy::{Phase, Span},
+    shield::Standing,
+};
+use std::{cell::Cell, rc::Rc};
+
+/// How often a request regroups before it goes to the origin by itself. Each of a new `Vary`, a private
+/// answer, a personal error, a purge and a dead leader can cost one round.
+const ROUNDS: usize = 8;
+/// The pause before an entry whose refresh has started, or cannot start, is considered for another.
+const REFRESH_PAUSE: Span = Span(250);
+
+/// One request, shared with the tasks that it starts.
+pub(super) struct Visit {
+    pub(super) cache: Rc<Cache>,
+    pub(super) host: Host,
+    pub(super) lookup: Lookup,
+    pub(super) source: Rc<dyn Source>,
+    /// The shield has corrected this request's `Vary`, so the stores' word on it is out of date.
+    pub(super) skip_stores: Cell<bool>,
+    /// This request has already seen one error that may have been another visitor's alone.
+    pub(super) doubted: Cell<bool>,
+}
+
+/// The variant that a request wants, as far as this isolate knows.
+#[derive(Clone)]
+pub(super) struct Place {
+    pub(super) vary: Vec<String>,
+    pub(super) key: String,
+    pub(super) address: Address,
+}
+
+impl Cache {
+    /// Answers one request from the nearest tier that can.
+    pub async fn read(self: &Rc<Self>, host: &Host, lookup: Lookup, source: Rc<dyn Source>) -> Outcome {
+        self.sync_purges_if_due(host);
+        let (skip_stores, doubted) = Default::default();
+        let visit =
+            Rc::new(Visit { cache: self.clone(), host: host.clone(), lookup, source, skip_stores, doubted });
+        visit.read().await
+    }
+}
+
+impl Visit {
+    async fn read(self: &Rc<Self>) -> Outcome {
+        let Visit { cache, host, lookup, source, .. } = &**self;
+        let mut found: Option<(Rc<Held>, Tier)> = None;
+        let mut round = 0;
+        loop {
+            round += 1;
+            let place = self.place(cache.memory.vary(&lookup.key));
+            let (held, tier) = match found.take() {
+                Some((held, tier)) => (Some(held), tier),
+                None => (cache.memory.exact(&place.key), Tier::Memory),
+            };
+            let mut miss = if place.vary.is_empty() { Miss::Uri } else { Miss::Vary };
+            if let Some(held) = &held {
+                cache.await_purges(host).await;
+                miss = match self.is_servable(held) {
+                    true if held.entry.meta.admits(&**source) => return self.serve(held, tier, place),
+                    true => Miss::Request,
+                    false => Miss::Stale,
+                };
+            }
+
+            let id = place.address.id;
+            let errand = match cache.holds.get(id, self.scope(), host.now()) {
+                _ if miss == Miss::Request || round > ROUNDS => Errand::Alone,
+                Some((Hold::Pass(_), _)) => Errand::Alone,
+                Some((Hold::BackOff(failure), _)) => return self.failed(&place, miss, failure, None),
+                None => Errand::Lead,
+            };
+            let joined = cache.flights.get(id, host.now()).filter(|_| errand == Errand::Lead);
+            let flight = match &joined {
+                Some(flight) => flight.clone(),
+                None => self.launch(errand, place.clone(), held, miss),
+            };
+            flight.crowded.set(flight.crowded.get() || joined.is_some());
+
+            let ending = flight.ending(&**host).await;
+            let own = if joined.is_none() { flight.own.take() } else { None };
+            match (ending, own) {
+                (_, Some(Own::Answer(content, trace))) => return Outcome { trace, result: Ok(content) },
+                (Ending::Found(held, tier), _) => found = Some((held, tier)),
+                (Ending::Filled { id: filled, meta, spool }, _) => {
+                    cache.await_purges(host).await;
+                    if self.place(meta.vary.clone()).address.id == filled
+                        && meta.admits(&**source)
+                        && cache.purges.spare(&meta)
+                        && let Some(body) = spool.body(host, false)
+                    {
+                        return Outcome { trace: Trace::Collapsed(miss), result: Ok(meta.content(body)) };
+                    }
+                    cache.flights.close(id, &flight);
+                }
+                (Ending::Failed { doubtful: true, .. }, _)
+                    if joined.is_some() && !self.doubted.replace(true) => {}
+                (Ending::Failed { failure, .. }, own) => {
+                    cache.await_purges(host).await;
+                    return self.failed(&place, miss, failure, own);
+                }
+                (Ending::Yielded, _) if joined.is_none() => {
+                    return self.failed(&place, miss, Failure::new(Cause::OverBudget), None);
+                }
+                (Ending::Regroup { by_shield }, _) => {
+                    self.skip_stores.set(self.skip_stores.get() || by_shield)
+                }
+                (Ending::Uncacheable | Ending::Yielded | Ending::Abandoned, _) => {}
+            }
+        }
+    }
+
+    pub(super) fn place(&self, vary: Vec<String>) -> Place {
+        let Lookup { url, key, .. } = &self.lookup;
+        let variant = variant_key(key, &vary, &*self.source);
+        Place { address: self.cache.address(url, key, &variant), key: variant, vary }
+    }
+
+    pub(super) fn scope(&self) -> Scope {
+        if self.source.is_within(Identity::Anonymous) { Scope::Everyone } else { Scope::Personal }
+    }
+
+    /// The phase of `held`, with purges taken into account.
+    pub(super) fn phase(&self, held: &Held) -> Phase {
+        match (self.cache.purges.standing(held), held.entry.meta.windows.phase(self.host.now())) {
+            (Standing::Purged | Standing::Unverifiable, _) => Phase::Expired,
+            (Standing::Valid, Phase::Fresh) => Phase::Fresh,
+            _ if held.superseded.get() => Phase::Expired,
+            (Standing::SoftPurged, Phase::Fresh) => Phase::Stale,
+            (_, phase) => phase,
+        }
+    }
+
+    /// Whether `held` can be served without waiting.
+    pub(super) fn is_servable(&self, held: &Held) -> bool {
+        matches!(self.phase(held), Phase::Fresh | Phase::Stale)
+    }
+
+    fn serve(self: &Rc<Self>, held: &Rc<Held>, tier: Tier, place: Place) -> Outcome {
+        let (cache, now) = (&self.cache, self.host.now());
+        let trace = match (self.phase(held), cache.purges.standing(held)) {
+            (Phase::Fresh, _) => Trace::Hit(tier),
+            (_, Standing::SoftPurged) => Trace::Stale(Staleness::SoftPurged),
+            _ => Trace::Stale(Staleness::Revalidating),
+        };
+        if cache.wants_refresh(held, self.lookup.rule.beta, now) {
+            held.refresh_drawn.set(false);
+            held.refresh_after.set(now + REFRESH_PAUSE);
+            // An entry that was filled anonymously is refreshed that way, whoever happens to set it off.
+            let scope = if held.entry.meta.personal_fill { self.scope() } else { Scope::Everyone };
+            let id = place.address.id;
+            if cache.flights.get(id, now).is_none() && cache.holds.get(id, scope, now).is_none() {
+                cache
+                    .telemetry
+                    .count(&["refreshes", if matches!(trace, Trace::Hit(_)) { "early" } else { "stale" }]);
+                self.launch(Errand::Refresh(scope), place, Some(held.clone()), Miss::Stale);
+            }
+        }
+        Outcome { trace, result: Ok(held.content()) }
+    }
+
+    /// Starts a flight in a task of its own, so that it goes on if this request's client leaves.
+    fn launch(
+        self: &Rc<Self>,
+        errand: Errand,
+        place: Place,
+        held: Option<Rc<Held>>,
+        miss: Miss,
+    ) -> Rc<Flight> {
+        let flight =
+            self.cache.flights.start((errand != Errand::Alone).then_some(place.address.id), self.host.now());
+        self.host.spawn(Box::pin(Leader::new(self.clone(), flight.clone(), errand, place, held, miss).fly()));
+        flight
+    }
+
+    /// An entry that may stand in for a failed fill.
+    pub(super) fn stand_in(&self, place: &Place) -> Option<Rc<Held>> {
+        let usable =
+            |held: &Rc<Held>| self.phase(held) != Phase::Expired && held.entry.meta.admits(&*self.source);
+        self.cache.memory.exact(&place.key).filter(usable)
+    }
+
+    /// Stale data if allowed; else the origin's error for the leader, and ours for everyone else.
+    fn failed(&self, place: &Place, miss: Miss, failure: Failure, own: Option<Own>) -> Outcome {
+        match (self.stand_in(place), own) {
+            (Some(held), _) => {
+                Outcome { trace: Trace::Stale(Staleness::OnError), result: Ok(held.content()) }
+            }
+            (None, Some(Own::Error(content))) => Outcome {
+                trace: Trace::Failed(miss, Some(content.status), failure.cause),
+                result: Ok(content),
+            },
+            (None, _) => Outcome { trace: Trace::Failed(miss, None, failure.cause), result: Err(failure) },
+        }
+    }
+}

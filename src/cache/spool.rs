@@ -1,0 +1,268 @@
+//! A body on its way from the origin to everyone who waits for it.
+//!
+//! The leader's request pumps chunks in at the origin's pace, and each client reads at its own, so a slow
+//! client slows nobody. If the body outgrows its limits, the spool *spills*: it takes no new readers, keeps
+//! only what some reader has yet to see, and goes at the pace of the slowest.
+
+use super::{Reason, memory::Memory};
+use crate::{
+    platform::{Bell, Blob, Body, Chunks, Host, Task, within},
+    policy::Span,
+};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, VecDeque},
+    rc::Rc,
+};
+
+/// How far the origin may run ahead of the slowest reader of a spilled body.
+const WINDOW: usize = 1 << 20;
+/// How long that reader may hold up the others before it is cut off.
+const STALL: Span = Span::secs(15);
+
+#[derive(Default)]
+enum End {
+    #[default]
+    Open,
+    Done,
+    Broken(String),
+    /// The leader is the last reader, and takes the rest straight from the origin.
+    HandedOver(Box<dyn Chunks>),
+}
+
+#[derive(Default)]
+struct State {
+    /// Chunks with their offsets in the body.
+    chunks: VecDeque<(usize, Blob)>,
+    length: usize,
+    reserved: usize,
+    spilled: bool,
+    end: End,
+    /// Each reader's offset. Reader 0 is the leader.
+    readers: BTreeMap<u32, usize>,
+    last_reader: u32,
+}
+
+pub(super) struct Spool {
+    state: RefCell<State>,
+    memory: Rc<Memory>,
+    timeout: Span,
+    grew: Bell,
+    drained: Bell,
+}
+
+/// How pumping ended.
+pub(super) enum Pumped {
+    Whole(Blob),
+    /// The rest of the body, for [`Spool::drain`].
+    Spilled(Reason, Box<dyn Chunks>),
+    Broken,
+}
+
+impl Spool {
+    pub(super) fn new(memory: Rc<Memory>, timeout: Span) -> Rc<Spool> {
+        Rc::new(Spool {
+            state: RefCell::default(),
+            memory,
+            timeout,
+            grew: Bell::default(),
+            drained: Bell::default(),
+        })
+    }
+
+    /// The body for one client, unless the start of it is gone.
+    pub(super) fn body(self: &Rc<Self>, host: &Host, leader: bool) -> Option<Body> {
+        if let Some(whole) = self.whole() {
+            return Some(Body::Whole(whole));
+        }
+        let mut state = self.state.borrow_mut();
+        if state.chunks.front().map_or(state.length, |(offset, _)| *offset) > 0
+            || !matches!(state.end, End::Open)
+        {
+            return None;
+        }
+        state.last_reader += 1;
+        let id = if leader { 0 } else { state.last_reader };
+        state.readers.insert(id, 0);
+        Some(Body::Stream(Box::new(Reader { spool: self.clone(), host: host.clone(), id, rest: None })))
+    }
+
+    pub(super) fn whole(&self) -> Option<Blob> {
+        let state = self.state.borrow();
+        let complete = matches!(state.end, End::Done) && !state.spilled;
+        state.chunks.front().filter(|_| complete).map(|(_, whole)| whole.clone())
+    }
+
+    /// Reads `body` to its end, or until it passes `limit` bytes, the time-out or the room in memory.
+    pub(super) async fn pump(&self, host: &Host, body: Body, limit: usize) -> Pumped {
+        let mut origin = match body {
+            Body::Whole(whole) => return self.complete(whole),
+            Body::Stream(origin) => origin,
+        };
+        let deadline = host.now() + self.timeout;
+        loop {
+            let chunk = match self.pull(host, &mut *origin).await {
+                Ok(Some(chunk)) => chunk,
+                Ok(None) => {
+                    let parts: Vec<Blob> =
+                        self.state.borrow().chunks.iter().map(|(_, part)| part.clone()).collect();
+                    return self.complete(host.join(&parts));
+                }
+                Err(()) => return Pumped::Broken,
+            };
+            let size = chunk.len();
+            let length = self.push(chunk);
+            let spill = match () {
+                () if length > limit => Reason::TooLarge,
+                () if host.now() > deadline => Reason::TooSlow,
+                () if !self.memory.reserve(size) => Reason::NoRoom,
+                () => {
+                    self.state.borrow_mut().reserved += size;
+                    continue;
+                }
+            };
+            self.state.borrow_mut().spilled = true;
+            return Pumped::Spilled(spill, origin);
+        }
+    }
+
+    /// Passes the rest of a spilled body on to the readers that there are.
+    pub(super) async fn drain(&self, host: &Host, mut origin: Box<dyn Chunks>) {
+        self.grew.ring();
+        loop {
+            let (behind, others, nobody) = {
+                let mut state = self.state.borrow_mut();
+                let slowest = state.readers.values().copied().min().unwrap_or(state.length);
+                state.chunks.retain(|(offset, chunk)| offset + chunk.len() > slowest);
+                (state.length - slowest, state.readers.keys().any(|id| *id != 0), state.readers.is_empty())
+            };
+            if !others {
+                return self.end(if nobody { End::Done } else { End::HandedOver(origin) });
+            }
+            if behind > WINDOW {
+                if !self.drained.wait(&**host, STALL).await {
+                    let mut state = self.state.borrow_mut();
+                    let length = state.length;
+                    state.readers.retain(|_, offset| length - *offset <= WINDOW);
+                }
+                continue;
+            }
+            match self.pull(host, &mut *origin).await {
+                Ok(Some(chunk)) => drop(self.push(chunk)),
+                Ok(None) => return self.end(End::Done),
+                Err(()) => return,
+            }
+        }
+    }
+
+    async fn pull(&self, host: &Host, origin: &mut dyn Chunks) -> Result<Option<Blob>, ()> {
+        let next = within(&**host, self.timeout, origin.next()).await;
+        next.unwrap_or_else(|| Err("the origin stopped sending".into())).map_err(|why| self.abort(why))
+    }
+
+    fn push(&self, chunk: Blob) -> usize {
+        let mut state = self.state.borrow_mut();
+        let offset = state.length;
+        state.length += chunk.len();
+        state.chunks.push_back((offset, chunk));
+        self.grew.ring();
+        state.length
+    }
+
+    fn complete(&self, whole: Blob) -> Pumped {
+        let mut state = self.state.borrow_mut();
+        (state.length, state.chunks) = (whole.len(), [(0, whole.clone())].into());
+        drop(state);
+        self.end(End::Done);
+        Pumped::Whole(whole)
+    }
+
+    /// Fails every reader, so that none mistakes a short body for a whole one.
+    pub(super) fn abort(&self, why: String) {
+        self.state.borrow_mut().chunks.clear();
+        self.end(End::Broken(why));
+    }
+
+    fn end(&self, end: End) {
+        let mut state = self.state.borrow_mut();
+        state.end = end;
+        self.memory.release(std::mem::take(&mut state.reserved));
+        self.grew.ring();
+    }
+
+    /// Waits for news. The pump gives up on a silent origin first, so silence here means that it has died.
+    async fn news(&self, host: &Host) -> Result<(), String> {
+        let rang = self.grew.wait(&**host, self.timeout + STALL + STALL).await;
+        if rang { Ok(()) } else { Err("the request that was fetching this body has ended".into()) }
+    }
+}
+
+struct Reader {
+    spool: Rc<Spool>,
+    host: Host,
+    id: u32,
+    rest: Option<Box<dyn Chunks>>,
+}
+
+impl Reader {
+    /// The next chunk, the end, or `None` if there is nothing yet.
+    fn try_next(&mut self) -> Option<Result<Option<Blob>, String>> {
+        let mut state = self.spool.state.borrow_mut();
+        let Some(&position) = state.readers.get(&self.id) else {
+            return Some(Err("this client fell too far behind a shared download".into()));
+        };
+        let index = state.chunks.partition_point(|(offset, chunk)| offset + chunk.len() <= position);
+        if let Some((offset, chunk)) = state.chunks.get(index).cloned() {
+            state.readers.insert(self.id, offset + chunk.len());
+            self.spool.drained.ring();
+            return Some(Ok(Some(chunk.slice(position - offset..chunk.len()))));
+        }
+        match &state.end {
+            End::Open => None,
+            End::Done => Some(Ok(None)),
+            End::Broken(why) => Some(Err(why.clone())),
+            End::HandedOver(_) => {
+                state.chunks.clear();
+                if let End::HandedOver(origin) = std::mem::replace(&mut state.end, End::Done) {
+                    self.rest = Some(origin);
+                }
+                None
+            }
+        }
+    }
+}
+
+impl Chunks for Reader {
+    fn next(&mut self) -> Task<'_, Result<Option<Blob>, String>> {
+        Box::pin(async {
+            loop {
+                if let Some(rest) = &mut self.rest {
+                    return rest.next().await;
+                }
+                match self.try_next() {
+                    Some(result) => return result,
+                    None if self.rest.is_none() => self.spool.news(&self.host).await?,
+                    None => {}
+                }
+            }
+        })
+    }
+
+    fn whole(&self) -> Task<'_, Option<Blob>> {
+        Box::pin(async {
+            let filling =
+                || matches!(&*self.spool.state.borrow(), State { end: End::Open, spilled: false, .. });
+            while filling() {
+                self.spool.news(&self.host).await.ok()?;
+            }
+            self.spool.whole()
+        })
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.spool.state.borrow_mut().readers.remove(&self.id);
+        self.spool.drained.ring();
+    }
+}

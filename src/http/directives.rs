@@ -1,0 +1,141 @@
+//! `Cache-Control` and `CDN-Cache-Control` in a response.
+
+use super::{
+    Headers,
+    dates::parse_seconds,
+    headers::{digits, members},
+};
+use crate::policy::Span;
+
+/// What a response says to a shared cache.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Directives {
+    /// `private`, with or without field names.
+    pub private: bool,
+    /// `no-store`.
+    pub no_store: bool,
+    /// `no-cache` without field names.
+    pub no_cache: bool,
+    /// The field names of `no-cache`, which are left out of the shared copy.
+    pub no_cache_fields: Vec<String>,
+    /// `public`.
+    pub public: bool,
+    /// `must-revalidate`.
+    pub must_revalidate: bool,
+    /// `proxy-revalidate`.
+    pub proxy_revalidate: bool,
+    /// `must-understand`.
+    pub must_understand: bool,
+    /// `max-age`.
+    pub max_age: Option<Span>,
+    /// `s-maxage`.
+    pub s_maxage: Option<Span>,
+    /// `stale-while-revalidate`.
+    pub stale_while_revalidate: Option<Span>,
+    /// `stale-if-error`.
+    pub stale_if_error: Option<Span>,
+    /// Whether these come from `CDN-Cache-Control`, which also overrides `Expires`.
+    pub targeted: bool,
+}
+
+impl Directives {
+    /// The directives that govern a response.
+    ///
+    /// A valid `CDN-Cache-Control` replaces `Cache-Control` (RFC 9213 section 2.2), with one deliberate
+    /// deviation: `private` and `no-store` count wherever they stand, even in a field that is not valid.
+    pub fn of(headers: &Headers) -> Directives {
+        let mut general = Directives::parse(headers.value("cache-control").unwrap_or_default());
+        general.no_cache |= headers.value("cache-control").is_none()
+            && headers.value("pragma").is_some_and(|pragma| Directives::parse(pragma).no_cache);
+        let Some(field) = headers.value("cdn-cache-control") else { return general };
+        let loose = Directives::parse(field);
+        let (private, no_store) = (general.private || loose.private, general.no_store || loose.no_store);
+        Directives { private, no_store, ..Directives::parse_targeted(field).unwrap_or(general) }
+    }
+
+    /// Reads a field as senders write it: in any letter case, and split by commas, semicolons or spaces.
+    pub fn parse(field: &str) -> Directives {
+        let is_separator = |c: char| c == ',' || c == ';' || c.is_whitespace();
+        let mut directives = Directives::default();
+        let mut rest = field;
+        while !rest.is_empty() {
+            let (name, tail) =
+                rest.split_at(rest.find(|c| is_separator(c) || c == '=').unwrap_or(rest.len()));
+            let (argument, tail) = match tail.strip_prefix('=') {
+                Some(text) => {
+                    let token = || text.split_at(text.find(is_separator).unwrap_or(text.len()));
+                    let (argument, tail) = quoted(text, name).unwrap_or_else(token);
+                    (Some(argument), tail)
+                }
+                None => (None, tail),
+            };
+            directives.add(&name.trim_matches(['"', '\'']).to_ascii_lowercase(), argument);
+            rest = tail.trim_start_matches(is_separator);
+        }
+        directives
+    }
+
+    fn parse_targeted(field: &str) -> Option<Directives> {
+        let dictionary: sfv::Dictionary = sfv::Parser::new(field).parse().ok()?;
+        let mut directives = Directives { targeted: true, ..Directives::default() };
+        for (name, entry) in &dictionary {
+            let sfv::ListEntry::Item(item) = entry else { continue };
+            match &item.bare_item {
+                sfv::BareItem::Boolean(true) => directives.add(name.as_str(), None),
+                sfv::BareItem::Integer(seconds) => {
+                    directives.add(name.as_str(), Some(&i64::from(*seconds).to_string()))
+                }
+                sfv::BareItem::String(_) if name.as_str() == "no-cache" => directives.no_cache = true,
+                _ => {}
+            }
+        }
+        (!dictionary.is_empty()).then_some(directives)
+    }
+
+    fn add(&mut self, name: &str, argument: Option<&str>) {
+        // A value that cannot be read counts as zero, and of two values the first (RFC 9111 section 4.2.1).
+        let seconds = |slot: &mut Option<Span>| {
+            let text = argument.unwrap_or_default();
+            let whole = text
+                .split_once('.')
+                .filter(|(_, fraction)| digits(fraction).is_some())
+                .map_or(text, |(whole, _)| whole);
+            slot.get_or_insert(parse_seconds(whole).unwrap_or_default());
+        };
+        match name {
+            "private" => self.private = true,
+            "no-store" => self.no_store = true,
+            "no-cache" => {
+                let fields: Vec<String> =
+                    members(argument.unwrap_or_default()).map(str::to_ascii_lowercase).collect();
+                self.no_cache |= fields.is_empty()
+                    || !fields.iter().all(|field| super::is_token(field) && digits(field).is_none());
+                self.no_cache_fields.extend(fields);
+            }
+            "public" => self.public = true,
+            "must-revalidate" => self.must_revalidate = true,
+            "proxy-revalidate" => self.proxy_revalidate = true,
+            "must-understand" => self.must_understand = true,
+            "max-age" => seconds(&mut self.max_age),
+            "s-maxage" => seconds(&mut self.s_maxage),
+            "stale-while-revalidate" => seconds(&mut self.stale_while_revalidate),
+            "stale-if-error" => seconds(&mut self.stale_if_error),
+            _ => {}
+        }
+    }
+}
+
+/// The inside of the quoted string that starts `text`, and what follows it.
+///
+/// Stray quotes must never swallow a prohibition, so a string that holds one is not taken as a string.
+fn quoted<'a>(text: &'a str, directive: &str) -> Option<(&'a str, &'a str)> {
+    let inside = text.strip_prefix('"').filter(|_| !directive.is_empty())?;
+    let mut escaped = false;
+    let end = inside.find(|c| {
+        let ends = c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
+        ends
+    })?;
+    let lower = inside[..end].to_ascii_lowercase();
+    (!lower.contains("private") && !lower.contains("no-store")).then(|| (&inside[..end], &inside[end + 1..]))
+}

@@ -1,0 +1,148 @@
+//! An HTTP origin as the read path's [`Source`].
+
+use super::{
+    Exchange, Headers, Incoming, Outgoing, Upstream, Url, Visitor, coding, conditional, cookies,
+    headers::digits, judge,
+};
+use crate::{
+    cache::{Answer, Ask, Asker, Cause, Content, Entry, Failure, Identity, Lookup, Source},
+    platform::{Body, Host, Task},
+};
+use std::{cell::Cell, rc::Rc};
+
+/// A client's request, and the way to its origin.
+pub trait Origin: Incoming {
+    /// Sends this request, changed as `outgoing` says. Dropping the task cancels it.
+    fn send(&self, outgoing: Outgoing) -> Task<'_, Result<Fetched, String>>;
+}
+
+/// The origin's response.
+pub struct Fetched {
+    /// The status code.
+    pub status: u16,
+    /// The headers.
+    pub headers: Headers,
+    /// The body, still encoded.
+    pub body: Body,
+}
+
+pub(super) struct Fetcher {
+    pub(super) host: Host,
+    pub(super) upstream: Rc<Upstream>,
+    pub(super) request: Rc<dyn Origin>,
+    pub(super) lookup: Lookup,
+    /// Whether the origin has seen the client's own conditions, range and codings.
+    pub(super) went_as_sent: Cell<bool>,
+}
+
+impl Asker for Fetcher {
+    fn is_within(&self, identity: Identity) -> bool {
+        self.visitor().is_within(identity)
+    }
+
+    fn variant(&self, names: &[String]) -> String {
+        self.visitor().variant(names)
+    }
+}
+
+impl Source for Fetcher {
+    fn fetch(&self, ask: Ask) -> Task<'_, Result<Answer, Failure>> {
+        let (upstream, request, Lookup { url, rule, .. }) = (&*self.upstream, &*self.request, &self.lookup);
+        Box::pin(async move {
+            match ask {
+                Ask::Fill { stored, anonymous } => {
+                    let outgoing = Outgoing::fill(
+                        upstream,
+                        request,
+                        (url, rule),
+                        stored.as_ref().map(|entry| &entry.meta.headers),
+                        anonymous,
+                    );
+                    self.exchange(
+                        outgoing,
+                        if anonymous { Identity::Anonymous } else { self.identity() },
+                        stored,
+                    )
+                    .await
+                }
+                Ask::AsSent => {
+                    self.went_as_sent.set(true);
+                    let mut answer =
+                        self.exchange(Outgoing::as_sent(upstream, request), self.identity(), None).await?;
+                    if !self.stands_for_a_fill(&answer.content.headers) {
+                        answer.verdict = answer.verdict.for_this_client_only();
+                    }
+                    Ok(answer)
+                }
+                Ask::Probe(canary) => {
+                    let canary = canary.unwrap_or_else(|| [Url::split(url).origin, "/"].concat());
+                    self.exchange(Outgoing::probe(upstream, request, &canary), Identity::Anonymous, None)
+                        .await
+                }
+            }
+        })
+    }
+}
+
+impl Fetcher {
+    fn visitor(&self) -> Visitor<'_> {
+        Visitor { request: &*self.request, rule: &self.lookup.rule }
+    }
+
+    fn identity(&self) -> Identity {
+        [Identity::Anonymous, Identity::Cookies]
+            .into_iter()
+            .find(|identity| self.is_within(*identity))
+            .unwrap_or(Identity::Credentials)
+    }
+
+    /// Whether the client's own request got what a fill would have: the origin saw nothing that the key leaves out.
+    fn stands_for_a_fill(&self, response: &Headers) -> bool {
+        let request = &*self.request;
+        request.method() == "GET"
+            && request.url() == self.lookup.url
+            && request
+                .header("cookie")
+                .is_none_or(|header| !cookies::any_named(&header, &self.lookup.rule.ignore_cookies))
+            && !request.header_names().iter().any(|name| super::forward::redirects_a_fill(name))
+            && response.value("content-encoding").is_none_or(|coding| coding == coding::FILL_ACCEPTS)
+    }
+
+    async fn exchange(
+        &self,
+        outgoing: Outgoing,
+        identity: Identity,
+        stored: Option<Entry>,
+    ) -> Result<Answer, Failure> {
+        let sent = self.host.now();
+        let fetched = self.request.send(outgoing).await.map_err(|_| Failure::new(Cause::Unreachable))?;
+        let Fetched { status: origin_status, mut headers, body } = fetched;
+        let mut tags = self.upstream.receive(&mut headers, &self.lookup.url);
+        let content = match stored.filter(|_| origin_status == 304) {
+            Some(Entry { meta, body }) => {
+                if tags.is_empty() {
+                    tags.clone_from(&meta.tags);
+                }
+                Content {
+                    status: meta.status,
+                    headers: conditional::merge(&meta.headers, &headers),
+                    body: Body::Whole(body),
+                    windows: None,
+                }
+            }
+            None => Content { status: origin_status, headers, body, windows: None },
+        };
+        let (rule, received, Content { status, headers, .. }) =
+            (&self.lookup.rule, self.host.now(), &content);
+        let verdict =
+            judge(Exchange { rule, identity, status: *status, headers, tags: &tags, sent, received });
+        let length = match &content.body {
+            Body::Whole(whole) => Some(whole.len()),
+            Body::Stream(_) => headers
+                .value("content-length")
+                .and_then(digits)
+                .map(|length| usize::try_from(length).unwrap_or(usize::MAX)),
+        };
+        Ok(Answer { content, origin_status, length, verdict })
+    }
+}

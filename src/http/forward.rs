@@ -1,0 +1,132 @@
+//! Requests to the origin, as changes to the client's own.
+
+use super::{
+    Headers, Incoming, Upstream, Url, coding, conditional, cookies, headers::members, upstream::HOP_BY_HOP,
+};
+use crate::settings::Rule;
+
+/// Lists the hosts that a request has passed through.
+const LOOP: &str = "herdgate-loop";
+
+/// What would make a fill answer one client's question instead of everyone's.
+const NOT_IN_A_FILL: [&str; 9] = [
+    "if-match",
+    "if-none-match",
+    "if-modified-since",
+    "if-unmodified-since",
+    "if-range",
+    "range",
+    "cache-control",
+    "pragma",
+    "content-length",
+];
+
+/// Whether some frameworks take this header over the request's URL or method, which would poison the key.
+pub(super) fn redirects_a_fill(name: &str) -> bool {
+    matches!(
+        name,
+        "x-original-url"
+            | "x-rewrite-url"
+            | "x-host"
+            | "x-http-method-override"
+            | "x-http-method"
+            | "x-method-override"
+    )
+}
+
+/// A request to the origin. Redirects are never followed, and bodies are never decoded.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Outgoing {
+    /// The URL at the origin.
+    pub url: String,
+    /// Whether it is a plain GET that skips Cloudflare's own cache, or has the client's method and body.
+    pub is_fill: bool,
+    /// The client's headers to leave out.
+    pub remove: Vec<String>,
+    /// The headers to set after that.
+    pub set: Vec<(&'static str, String)>,
+}
+
+/// Whether `request` is one that this Worker sent to its origin.
+pub(super) fn has_looped(request: &dyn Incoming) -> bool {
+    request
+        .header(LOOP)
+        .is_some_and(|hosts| members(&hosts).any(|host| host == Url::split(request.url()).authority()))
+}
+
+impl Outgoing {
+    /// The client's request for the public `url`, with our forwarding headers in place of any that it sent.
+    fn new(upstream: &Upstream, request: &dyn Incoming, url: &str, drops: impl Fn(&str) -> bool) -> Outgoing {
+        let public = Url::split(url);
+        let mut remove = request.header_names();
+        let has =
+            |wanted: &str| remove.iter().any(|name| name == wanted).then(|| request.header(wanted)).flatten();
+        let mut set = vec![
+            ("x-forwarded-host", public.authority().to_owned()),
+            ("x-forwarded-proto", public.scheme().to_owned()),
+        ];
+        set.extend(has("cf-connecting-ip").map(|address| ("x-forwarded-for", address)));
+        if *upstream != Upstream::Direct {
+            set.push((
+                LOOP,
+                has(LOOP).map_or(public.authority().to_owned(), |hosts| {
+                    format!("{hosts}, {}", public.authority())
+                }),
+            ));
+        }
+        let websocket = has("upgrade").is_some_and(|protocol| protocol.eq_ignore_ascii_case("websocket"));
+        remove.retain(|name| {
+            let hop_by_hop = HOP_BY_HOP.contains(&name.as_str())
+                && !(websocket && matches!(name.as_str(), "upgrade" | "connection"));
+            hop_by_hop || name == "forwarded" || name.starts_with("x-forwarded-") || drops(name)
+        });
+        Outgoing { url: upstream.locate(url), is_fill: false, remove, set }
+    }
+
+    /// The request as the client sent it.
+    pub fn as_sent(upstream: &Upstream, request: &dyn Incoming) -> Outgoing {
+        let mut outgoing = Outgoing::new(upstream, request, request.url(), |_| false);
+        outgoing
+            .set
+            .push(("accept-encoding", request.accept_encoding().unwrap_or_else(|| "identity".into())));
+        outgoing
+    }
+
+    /// A request for the whole of `url`, conditional on the `stored` headers.
+    pub(super) fn fill(
+        upstream: &Upstream,
+        request: &dyn Incoming,
+        (url, rule): (&str, &Rule),
+        stored: Option<&Headers>,
+        anonymous: bool,
+    ) -> Outgoing {
+        let drops = |name: &str| {
+            NOT_IN_A_FILL.contains(&name)
+                || redirects_a_fill(name)
+                || name == "cookie"
+                || (anonymous && rule.is_secret(name))
+        };
+        let mut outgoing = Outgoing { is_fill: true, ..Outgoing::new(upstream, request, url, drops) };
+        let cookie = request
+            .header("cookie")
+            .filter(|_| !anonymous)
+            .and_then(|header| cookies::without(&header, &rule.ignore_cookies));
+        outgoing.set.extend(cookie.map(|cookie| ("cookie", cookie)));
+        outgoing.set.push(("accept-encoding", coding::FILL_ACCEPTS.into()));
+        outgoing.set.extend(
+            stored
+                .into_iter()
+                .flat_map(conditional::validators)
+                .map(|(name, value)| (name, value.to_owned())),
+        );
+        outgoing
+    }
+
+    /// A request for `url` that carries nothing of the client's.
+    pub(super) fn probe(upstream: &Upstream, request: &dyn Incoming, url: &str) -> Outgoing {
+        let mut outgoing = Outgoing { is_fill: true, ..Outgoing::new(upstream, request, url, |_| true) };
+        outgoing.set.retain(|(name, _)| *name != "x-forwarded-for");
+        outgoing.set.push(("user-agent", "herdgate-probe".into()));
+        outgoing
+    }
+}

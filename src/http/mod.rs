@@ -1,0 +1,29 @@
+//! HTTP caching (RFC 9111, 5861, 9211 and 9213), and the proxy that joins it to the read path.
+
+mod coding;
+mod conditional;
+mod cookies;
+mod dates;
+mod directives;
+mod fetcher;
+mod forward;
+mod headers;
+mod proxy;
+mod range;
+mod response;
+mod storable;
+mod target;
+mod upstream;
+mod url;
+mod vary;
+
+pub use directives::Directives;
+pub use fetcher::{Fetched, Origin};
+pub use forward::Outgoing;
+pub use headers::{Fields, Headers, Incoming, is_token};
+pub use proxy::{Proxy, Route};
+pub use response::{Response, Shape, cache_status};
+pub use storable::{Exchange, judge, outage};
+pub use target::{Target, Visitor};
+pub use upstream::Upstream;
+pub use url::Url;

@@ -1,0 +1,147 @@
+//! The HTTP cache: routes a request, reads through the cache, and fits the result to the client.
+
+use super::{
+    Fields, Incoming, Origin, Response, Shape, Target, Upstream, Url, Visitor, cache_status,
+    fetcher::Fetcher, forward,
+};
+use crate::{
+    cache::{Bypass, Cache, Content, Held, Outcome, Trace},
+    platform::{Body, Host},
+    policy::Time,
+    shield::Priority,
+};
+use std::{cell::Cell, rc::Rc};
+
+const LOOPED: &str = "This request came back to the Herdgate Worker that sent it, so there is no origin behind the cache. \
+    Set ORIGIN to the URL of your own server, or deploy on a route of a zone whose DNS points to it.\n";
+
+/// What to do with a request.
+pub enum Route {
+    /// Answer with a fresh entry from memory, in this shape. It has been counted.
+    Hit(Rc<Held>, Shape),
+    /// Call [`Proxy::serve`].
+    Read,
+    /// Send it to the origin as it is, then call [`Proxy::passed`].
+    Bypass(Bypass),
+}
+
+/// The cache in front of one origin.
+#[derive(Clone)]
+pub struct Proxy {
+    /// The cache.
+    pub cache: Rc<Cache>,
+    /// The origin.
+    pub upstream: Rc<Upstream>,
+}
+
+impl Proxy {
+    /// Decides, without waiting for anything.
+    pub fn route(&self, request: &dyn Incoming, now: Time) -> Route {
+        let target = match Target::of(&self.cache.settings, request) {
+            Ok(target) => target,
+            Err(bypass) => return Route::Bypass(bypass),
+        };
+        let Some(held) =
+            self.cache.hit(target.key(), target.rule.beta, &Visitor { request, rule: target.rule }, now)
+        else {
+            return Route::Read;
+        };
+        let entry = &held.entry;
+        match Shape::choose(request, entry.meta.status, &entry.meta.headers, Some(entry.body.len())) {
+            Some(shape) => {
+                self.cache.telemetry.memory_hit();
+                Route::Hit(held, shape)
+            }
+            None => Route::Bypass(Bypass::Range),
+        }
+    }
+
+    /// The error for a request that this Worker sent to itself.
+    pub fn refuse_loop(&self, request: &dyn Incoming) -> Option<Response> {
+        (*self.upstream != Upstream::Direct && forward::has_looped(request))
+            .then(|| Response::own(508, "text/plain; charset=utf-8", LOOPED.into(), "loop"))
+    }
+
+    /// Reads a request through the cache, without counting it or fitting the result to it.
+    /// Also says whether the origin got the request as the client sent it.
+    pub async fn read(
+        &self,
+        host: &Host,
+        request: Rc<dyn Origin>,
+        priority: Priority,
+    ) -> Result<(Outcome, bool), Bypass> {
+        let lookup = Target::of(&self.cache.settings, &*request)?.lookup(priority);
+        let (upstream, went_as_sent) = (self.upstream.clone(), Cell::new(false));
+        let fetcher =
+            Rc::new(Fetcher { host: host.clone(), upstream, request, lookup: lookup.clone(), went_as_sent });
+        let outcome = self.cache.read(host, lookup, fetcher.clone()).await;
+        Ok((outcome, fetcher.went_as_sent.get()))
+    }
+
+    /// Answers a request through the cache, or says why it must go to the origin as it is.
+    pub async fn serve(&self, host: &Host, request: Rc<dyn Origin>) -> Result<(Response, Trace), Bypass> {
+        let (Outcome { trace, result }, went_as_sent) =
+            self.read(host, request.clone(), Priority::Client).await?;
+        let response = match result {
+            Ok(mut content) => {
+                let fitted = went_as_sent && content.windows.is_none();
+                let shape = if fitted {
+                    Shape::Whole
+                } else {
+                    fit(&*request, &mut content).await.ok_or(Bypass::Range)?
+                };
+                Response::new(content, &shape, trace, request.method() == "HEAD", host.now())
+            }
+            Err(failure) => Response::failure(&failure, trace),
+        };
+        self.cache.count(trace);
+        Ok((response, trace))
+    }
+
+    /// Finishes the headers of a response that skipped the cache, and invalidates what a write has changed.
+    pub fn passed(
+        &self,
+        host: &Host,
+        request: &dyn Incoming,
+        bypass: Bypass,
+        status: u16,
+        headers: &mut dyn Fields,
+    ) {
+        self.upstream.receive(headers, request.url());
+        headers.append("cache-status", &cache_status(Trace::Bypassed(bypass), None));
+        let is_safe = matches!(
+            request.method(),
+            "GET" | "HEAD" | "OPTIONS" | "TRACE" | "PROPFIND" | "REPORT" | "SEARCH" | "QUERY"
+        );
+        if is_safe || status >= 400 || bypass == Bypass::Settings {
+            return;
+        }
+        // RFC 9111 section 4.4.
+        let named = ["location", "content-location"]
+            .map(|name| Url::split(request.url()).resolve_on_origin(&headers.get(name)?));
+        for url in named
+            .iter()
+            .flatten()
+            .map(String::as_str)
+            .filter(|url| *url != request.url())
+            .chain([request.url()])
+        {
+            let Target { rule, url, .. } = Target::of_url(&self.cache.settings, url);
+            if !rule.bypass {
+                self.cache.invalidate(host, &url, rule.key_headers.iter().any(|name| rule.is_secret(name)));
+            }
+        }
+    }
+}
+
+/// The shape of `content` for `request`. A range waits for the end of a body that is being stored.
+async fn fit(request: &dyn Incoming, content: &mut Content) -> Option<Shape> {
+    let choose = |content: &Content| {
+        let length = if let Body::Whole(whole) = &content.body { Some(whole.len()) } else { None };
+        Shape::choose(request, content.status, &content.headers, length)
+    };
+    if let (None, Body::Stream(chunks)) = (choose(content), &content.body) {
+        content.body = Body::Whole(chunks.whole().await?);
+    }
+    choose(content)
+}

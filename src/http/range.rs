@@ -1,0 +1,20 @@
+//! A single byte range (RFC 9110 section 14).
+
+use super::headers::digits;
+use std::ops::Range;
+
+/// The bytes that a `Range` header selects from a body of `length`, empty if there are none. `None` is a header
+/// that is to be ignored: another unit, several ranges, or bad syntax.
+pub(super) fn select(field: &str, length: usize) -> Option<Range<usize>> {
+    let (unit, range) = field.split_once('=')?;
+    let (first, last) = range.split_once('-').filter(|_| unit.trim().eq_ignore_ascii_case("bytes"))?;
+    let within = |offset: u64| offset.min(length as u64) as usize;
+    match (first.trim(), last.trim()) {
+        ("", suffix) => Some(length - within(digits(suffix)?)..length),
+        (first, "") => Some(within(digits(first)?)..length),
+        (first, last) => {
+            let (first, last) = (digits(first)?, digits(last)?);
+            (first <= last).then(|| within(first)..within(last.saturating_add(1)))
+        }
+    }
+}

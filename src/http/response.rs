@@ -1,0 +1,185 @@
+//! From what the cache has to what one client gets: conditions, ranges, codings, `Age` and `Cache-Status`.
+
+use super::{Fields, Headers, Incoming, coding, conditional, headers::members, range};
+use crate::{
+    cache::{Bypass, Cause, Content, Failure, Staleness, Trace},
+    platform::{Blob, Body},
+    policy::{Span, Time},
+};
+use std::ops::Range;
+
+/// How a response is fitted to one request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// As it is.
+    Whole,
+    /// With its coding undone by the decoder of this name.
+    Decoded(&'static str),
+    /// As a 304.
+    NotModified,
+    /// As a 206 of these bytes, or as a 416 if there are none.
+    Part(Range<usize>),
+}
+
+impl Shape {
+    /// The shape for `request`, or `None` if it asks for a range that only the origin can give.
+    /// `length` is that of the body, if all of it is at hand.
+    pub fn choose(
+        request: &dyn Incoming,
+        status: u16,
+        headers: &Headers,
+        length: Option<usize>,
+    ) -> Option<Shape> {
+        if status == 200 && conditional::not_modified(request, headers) {
+            return Some(Shape::NotModified);
+        }
+        let refused = |coding: &&str| !coding::accepts(request.accept_encoding().as_deref(), coding);
+        let decoder = headers.value("content-encoding").filter(refused).and_then(coding::decoder);
+        let whole = decoder.map_or(Shape::Whole, Shape::Decoded);
+        let Some(field) = request.header("range").filter(|_| status == 200 && request.method() == "GET")
+        else {
+            return Some(whole);
+        };
+        // These two are for the origin to judge (RFC 9111 section 4.3.2), and guard a resumed download.
+        if decoder.is_some()
+            || request.header("if-match").or_else(|| request.header("if-unmodified-since")).is_some()
+        {
+            return None;
+        }
+        if !conditional::range_applies(request, headers) {
+            return Some(whole);
+        }
+        Some(range::select(&field, length?).filter(|_| length != Some(0)).map_or(whole, Shape::Part))
+    }
+}
+
+/// A response for the client.
+pub struct Response {
+    /// The status code.
+    pub status: u16,
+    /// The headers.
+    pub headers: Headers,
+    /// The body, unless the status or the method allows none.
+    pub body: Option<Body>,
+    /// The decoder that the body must pass through on its way out.
+    pub decoder: Option<&'static str>,
+}
+
+impl Response {
+    /// `content` in `shape`, with the headers that say what happened. A HEAD request gets no body.
+    pub fn new(content: Content, shape: &Shape, trace: Trace, is_head: bool, now: Time) -> Response {
+        let Content { mut status, mut headers, mut body, windows } = content;
+        let varies = |field: &str| {
+            members(field).any(|name| name == "*" || name.eq_ignore_ascii_case("accept-encoding"))
+        };
+        if headers.value("content-encoding").is_some() && !headers.value("vary").is_some_and(varies) {
+            headers.append("vary", "Accept-Encoding");
+        }
+        let length = if let Body::Whole(whole) = &body { Some(whole.len()) } else { None };
+        let mut decoder = None;
+        match (shape, &body) {
+            (Shape::NotModified, _) => {
+                status = 304;
+                headers.retain(|name| {
+                    !matches!(
+                        name,
+                        "content-type" | "content-length" | "content-encoding" | "content-language"
+                    )
+                });
+            }
+            (Shape::Decoded(name), _) => {
+                decoder = Some(*name).filter(|_| length != Some(0));
+                headers.retain(|name| {
+                    !matches!(name, "content-encoding" | "content-length" | "content-md5" | "content-digest")
+                });
+                // A strong tag names the encoded bytes, and these are others.
+                if let Some(tag) = headers.get("etag").filter(|tag| tag.starts_with('"')) {
+                    headers.set("etag", &format!("W/{tag}"));
+                }
+            }
+            (Shape::Part(range), Body::Whole(whole)) => {
+                let span =
+                    if range.is_empty() { "*".into() } else { format!("{}-{}", range.start, range.end - 1) };
+                status = if range.is_empty() { 416 } else { 206 };
+                headers.retain(|name| name != "content-length" && name != "content-md5");
+                if range.is_empty() {
+                    headers.retain(|name| {
+                        !name.starts_with("content-") && !name.ends_with("cache-control") && name != "expires"
+                    });
+                }
+                headers.set("content-range", &format!("bytes {span}/{}", whole.len()));
+                body = Body::Whole(whole.slice(range.clone()));
+            }
+            (_, Body::Whole(whole)) if is_head && windows.is_some() => {
+                headers.set("content-length", &whole.len().to_string())
+            }
+            (_, Body::Whole(_)) if !is_head => headers.remove("content-length"),
+            _ => {}
+        }
+        if let Some(windows) = windows {
+            headers.set("age", &windows.age(now).to_string());
+        }
+        headers.append("cache-status", &cache_status(trace, windows.map(|windows| windows.ttl(now))));
+        let has_body = !is_head && !matches!(status, 204 | 205 | 304);
+        Response { status, headers, body: has_body.then_some(body), decoder }
+    }
+
+    /// A response of our own that nothing may store. `detail` names it in `Cache-Status`.
+    pub fn own(status: u16, content_type: &str, text: String, detail: &str) -> Response {
+        let cache_status = format!("herdgate; detail={detail}");
+        let headers = [
+            ("content-type", content_type),
+            ("cache-control", "no-store"),
+            ("x-content-type-options", "nosniff"),
+            ("cache-status", &cache_status),
+        ];
+        Response {
+            status,
+            headers: headers.into_iter().collect(),
+            body: Some(Body::Whole(Blob::new(text.into_bytes()))),
+            decoder: None,
+        }
+    }
+
+    /// Our error for a request that got no answer.
+    pub fn failure(failure: &Failure, trace: Trace) -> Response {
+        let retry_after = failure.retry_after.filter(|span| *span > Span::ZERO);
+        let status = match failure.cause {
+            Cause::Unreachable => 502,
+            Cause::Timeout => 504,
+            Cause::Error | Cause::OverBudget | Cause::BreakerOpen => 503,
+        };
+        let mut response =
+            Response::own(status, "text/plain; charset=utf-8", format!("{failure}\n"), failure.cause.name());
+        response.headers.set("cache-status", &cache_status(trace, None));
+        if let Trace::Bypassed(_) = trace {
+            response
+                .headers
+                .set("cache-status", &format!("herdgate; fwd=bypass; detail={}", failure.cause.name()));
+        }
+        if retry_after.is_some() || status == 503 {
+            response.headers.set("retry-after", &retry_after.map_or(1, Span::ceil_secs).to_string());
+        }
+        response
+    }
+}
+
+/// Our member of `Cache-Status` (RFC 9211).
+pub fn cache_status(trace: Trace, ttl: Option<i64>) -> String {
+    let [_, detail] = trace.labels();
+    // A soft purge ends an entry's freshness, whatever its lifetime has left.
+    let ttl = ttl.map(|ttl| if matches!(trace, Trace::Stale(_)) { ttl.min(0) } else { ttl });
+    let ttl = ttl.map(|ttl| format!("; ttl={ttl}")).unwrap_or_default();
+    match trace {
+        Trace::Stale(Staleness::OnError) => format!("herdgate; fwd=stale{ttl}; detail={detail}"),
+        Trace::Hit(_) | Trace::Stale(_) => format!("herdgate; hit{ttl}; detail={detail}"),
+        Trace::Stored(_, status) => format!("herdgate; fwd={detail}; fwd-status={status}; stored{ttl}"),
+        Trace::Collapsed(_) => format!("herdgate; fwd={detail}; collapsed{ttl}"),
+        Trace::Unstored(miss, status, _) | Trace::Failed(miss, Some(status), _) => {
+            format!("herdgate; fwd={}; fwd-status={status}; detail={detail}", miss.name())
+        }
+        Trace::Failed(miss, None, _) => format!("herdgate; fwd={}; detail={detail}", miss.name()),
+        Trace::Bypassed(Bypass::Method) => "herdgate; fwd=method".into(),
+        Trace::Bypassed(_) => format!("herdgate; fwd=bypass; detail={detail}"),
+    }
+}

@@ -1,0 +1,181 @@
+//! Whether a response may be stored, for whom, and for how long (RFC 9111 sections 3 and 4.2).
+
+use super::{
+    Directives, Fields, Headers, conditional, cookies,
+    dates::{format_date, parse_age, parse_date, parse_retry_after},
+    vary,
+};
+use crate::{
+    cache::{Cause, Failure, Identity, Reason, Terms, Verdict},
+    policy::{Lifetime, Span, Time},
+    settings::Rule,
+};
+
+/// A request and the head of its response.
+#[derive(Clone, Copy)]
+pub struct Exchange<'a> {
+    /// The rule that covers the request.
+    pub rule: &'a Rule,
+    /// How personal the request was, as the origin saw it.
+    pub identity: Identity,
+    /// The response's status.
+    pub status: u16,
+    /// The response's headers.
+    pub headers: &'a Headers,
+    /// The response's tags.
+    pub tags: &'a [String],
+    /// When the request left.
+    pub sent: Time,
+    /// When the response came.
+    pub received: Time,
+}
+
+/// The failure that a status stands for, if it is an outage and not an answer.
+pub fn outage(status: u16) -> Option<Failure> {
+    matches!(status, 429 | 500 | 502..=504 | 520..=530).then(|| Failure {
+        message: format!("The origin answered with status {status}."),
+        ..Failure::new(Cause::Error)
+    })
+}
+
+/// What may be done with a response.
+pub fn judge(exchange: Exchange<'_>) -> Verdict {
+    let terms = terms(exchange);
+    match (outage(exchange.status), terms) {
+        (Some(failure), terms) => {
+            let retry_after = exchange
+                .headers
+                .value("retry-after")
+                .and_then(|text| parse_retry_after(text, exchange.received));
+            Verdict::Outage(Failure { retry_after, ..failure }, terms.ok().filter(Terms::is_servable))
+        }
+        (None, _) if matches!(exchange.status, 206 | 304 | 412 | 416) => {
+            Verdict::Inconclusive(Reason::Status)
+        }
+        (None, Ok(terms)) if terms.is_servable() => Verdict::Shared(terms),
+        (None, Ok(terms)) => {
+            let useful =
+                terms.lifetime.revalidates || Directives::of(exchange.headers).stale_if_error.is_some();
+            Verdict::Uncacheable(Reason::NoCache, useful.then_some(terms))
+        }
+        (None, Err(reason)) => Verdict::Uncacheable(reason, None),
+    }
+}
+
+fn terms(exchange: Exchange<'_>) -> Result<Terms, Reason> {
+    let Exchange { rule, identity, status, headers, .. } = exchange;
+    let directives = Directives::of(headers);
+    let is_events = |kind: &str| kind.trim().to_ascii_lowercase().starts_with("text/event-stream");
+    let vary = vary::names(headers.value("vary").unwrap_or_default());
+    let refusals = [
+        (directives.private, Reason::Private),
+        (directives.no_store, Reason::NoStore),
+        (
+            headers.cookies().iter().any(|cookie| !rule.ignore_cookies.matches(cookies::name(cookie))),
+            Reason::SetCookie,
+        ),
+        (vary.is_none(), Reason::VaryStar),
+        (headers.value("content-type").is_some_and(is_events), Reason::EventStream),
+        (!status_is_storable(status, identity, directives.must_understand), Reason::Status),
+    ];
+    if let Some((_, reason)) = refusals.into_iter().find(|(applies, _)| *applies) {
+        return Err(reason);
+    }
+
+    let stated = stated_lifetime(&directives, headers, exchange.received);
+    let guessed = match status {
+        200 | 203 | 301 | 308 => rule.ttl,
+        404 | 410 => rule.negative_ttl,
+        _ => None,
+    };
+    let lifetime = lifetime(stated.or(guessed).ok_or(Reason::NoLifetime)?, &directives, exchange);
+    let servable = lifetime.fresh + lifetime.stale_while_revalidate > Span::ZERO;
+    let open_to = match () {
+        // Neither the operator's guess nor "always ask" is the origin's word that every visitor sees the same.
+        () if stated.is_none() || !servable => Identity::Anonymous,
+        // RFC 9111 section 3.5.
+        () if directives.public || directives.must_revalidate || directives.s_maxage.is_some() => {
+            Identity::Credentials
+        }
+        () => Identity::Cookies,
+    };
+    match identity {
+        _ if identity <= open_to => {}
+        _ if !servable => return Err(Reason::NoCache),
+        Identity::Credentials => return Err(Reason::Credentials),
+        Identity::Cookies | Identity::Anonymous => return Err(Reason::Cookies),
+    }
+
+    let mut shared = headers.clone();
+    shared.retain(|name| {
+        !matches!(name, "set-cookie" | "age" | "authentication-info")
+            && !directives.no_cache_fields.iter().any(|field| field == name && name != "content-encoding")
+    });
+    if shared.value("date").is_none() {
+        shared.append("date", &format_date(exchange.received));
+    }
+    Ok(Terms {
+        lifetime,
+        open_to,
+        headers: shared,
+        vary: vary.unwrap_or_default(),
+        tags: exchange.tags.to_vec(),
+    })
+}
+
+fn status_is_storable(status: u16, identity: Identity, must_understand: bool) -> bool {
+    let understood =
+        matches!(status, 200..=205 | 300..=303 | 307 | 308 | 400..=417 | 421 | 422 | 426 | 451 | 500..=505);
+    match status {
+        // These speak of one request or one client, not of the resource.
+        ..200 | 206 | 304 | 401 | 407 | 408 | 412 | 416 | 429 | 431 => false,
+        404 | 410 => true,
+        400.. if identity != Identity::Anonymous => false,
+        _ => understood || !must_understand,
+    }
+}
+
+/// The lifetime that the origin gave (RFC 9111 section 4.2.1). There is no heuristic one.
+fn stated_lifetime(directives: &Directives, headers: &Headers, received: Time) -> Option<Span> {
+    let by_expires = || {
+        let expires = parse_date(headers.value("expires").filter(|_| !directives.targeted)?);
+        let date = headers.value("date").and_then(parse_date).unwrap_or(received);
+        Some(expires.map_or(Span::ZERO, |expires| (expires - date).max(Span::ZERO)))
+    };
+    if directives.no_cache {
+        Some(Span::ZERO)
+    } else {
+        directives.s_maxage.or(directives.max_age).or_else(by_expires)
+    }
+}
+
+fn lifetime(fresh: Span, directives: &Directives, exchange: Exchange<'_>) -> Lifetime {
+    let Directives { stale_while_revalidate, stale_if_error, .. } = *directives;
+    // RFC 9111 has s-maxage forbid stale outright, but frameworks send it together with stale-while-revalidate.
+    let forbids_stale = directives.must_revalidate
+        || directives.proxy_revalidate
+        || directives.no_cache
+        || (directives.s_maxage.is_some() && stale_while_revalidate.or(stale_if_error).is_none());
+    let window = |stated: Option<Span>, default: Span| match stated {
+        _ if forbids_stale => Span::ZERO,
+        None if fresh == Span::ZERO => Span::ZERO,
+        stated => stated.unwrap_or(default),
+    };
+    Lifetime {
+        fresh,
+        age: initial_age(exchange),
+        stale_while_revalidate: window(stale_while_revalidate, exchange.rule.stale_while_revalidate),
+        stale_if_error: window(stale_if_error, exchange.rule.stale_if_error),
+        revalidates: conditional::validators(exchange.headers).next().is_some(),
+    }
+}
+
+/// RFC 9111 section 4.2.3, with two deviations that keep short lifetimes usable. `Date` is cut to whole
+/// seconds, so one second of apparent age is rounding. And the time that an origin takes to make a response is
+/// not age; it counts only when `Age` shows that the response came from another cache.
+fn initial_age(Exchange { headers, sent, received, .. }: Exchange<'_>) -> Span {
+    let apparent =
+        headers.value("date").and_then(parse_date).map_or(Span::ZERO, |date| sent - date - Span::secs(1));
+    let reported = headers.value("age").and_then(parse_age).filter(|age| *age > Span::ZERO);
+    apparent.max(reported.map_or(Span::ZERO, |age| age + (received - sent)))
+}

@@ -1,0 +1,38 @@
+//! `Vary` (RFC 9111 section 4.1).
+
+use super::{Incoming, cookies, headers::members, is_token};
+use crate::settings::Rule;
+
+/// The request headers that select a response, sorted, or `None` if no request can match it.
+///
+/// `Accept-Encoding` is never one: every fill asks for gzip, and the body is decoded for clients that need it.
+pub(super) fn names(field: &str) -> Option<Vec<String>> {
+    let name = |member: &str| (is_token(member) && member != "*").then(|| member.to_ascii_lowercase());
+    let names: std::collections::BTreeSet<String> = members(field).map(name).collect::<Option<_>>()?;
+    Some(names.into_iter().filter(|name| name != "accept-encoding").collect())
+}
+
+/// A request's values for `names`, as one text in which each value carries its length.
+pub(super) fn variant(names: &[String], request: &dyn Incoming, rule: &Rule) -> String {
+    let mut text = String::new();
+    for name in names {
+        text.push_str(name);
+        if let Some(value) = request.header(name).and_then(|value| normalise(name, value, rule)) {
+            text.extend(["=", &value.len().to_string(), ":", &value]);
+        }
+        text.push(';');
+    }
+    text
+}
+
+/// Removes differences that mean nothing. Order stays, because origins break ties by it.
+fn normalise(name: &str, value: String, rule: &Rule) -> Option<String> {
+    match name {
+        "cookie" => cookies::without(&value, &rule.ignore_cookies),
+        "accept-language" | "accept-charset" => Some(value.replace([' ', '\t'], "").to_ascii_lowercase()),
+        _ if value.contains('"') || rule.credential_headers.iter().any(|credential| credential == name) => {
+            Some(value)
+        }
+        _ => Some(value.split(',').map(str::trim).collect::<Vec<_>>().join(",")),
+    }
+}

@@ -1,0 +1,146 @@
+//! Bytes that the platform owns. On Workers they stay in the JavaScript heap, so bodies never cross into wasm.
+
+use super::{Platform, Task};
+use serde::{Serialize, de::DeserializeOwned};
+use std::{any::Any, fmt, ops::Range, rc::Rc};
+
+/// The storage behind a [`Blob`].
+pub trait Buffer: Any {
+    /// The length in bytes.
+    fn size(&self) -> usize;
+    /// The bytes in `range`, which is within bounds.
+    fn part(&self, range: Range<usize>) -> Blob;
+    /// A copy of the bytes.
+    fn copy(&self) -> Vec<u8>;
+}
+
+impl Buffer for Vec<u8> {
+    fn size(&self) -> usize {
+        self.len()
+    }
+    fn part(&self, range: Range<usize>) -> Blob {
+        Blob::new(self[range].to_vec())
+    }
+    fn copy(&self) -> Vec<u8> {
+        self.clone()
+    }
+}
+
+/// Immutable bytes that are cheap to clone.
+#[derive(Clone)]
+pub struct Blob {
+    buffer: Rc<dyn Buffer>,
+    len: usize,
+}
+
+impl Blob {
+    /// Takes over `buffer`.
+    pub fn new(buffer: impl Buffer) -> Blob {
+        Blob { len: buffer.size(), buffer: Rc::new(buffer) }
+    }
+
+    /// The length in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The part of `range` that exists.
+    pub fn slice(&self, range: Range<usize>) -> Blob {
+        let end = range.end.min(self.len);
+        if range.start == 0 && end == self.len {
+            self.clone()
+        } else {
+            self.buffer.part(range.start.min(end)..end)
+        }
+    }
+
+    /// A copy of the bytes.
+    pub fn to_vec(&self) -> Vec<u8> {
+        self.buffer.copy()
+    }
+
+    /// The buffer, if it is a `B`.
+    pub fn buffer<B: Buffer>(&self) -> Option<&B> {
+        (&*self.buffer as &dyn Any).downcast_ref()
+    }
+
+    /// The layout of everything stored or sent: a format version (1 byte), the length of the head (4 bytes,
+    /// little-endian), the head in postcard, then the body.
+    pub fn frame(platform: &dyn Platform, format: u8, head: &impl Serialize, body: &Blob) -> Blob {
+        let mut bytes = postcard::to_extend(head, vec![format, 0, 0, 0, 0]).unwrap_or_else(|_| vec![0; 5]);
+        let length = (bytes.len() - 5) as u32;
+        bytes[1..5].copy_from_slice(&length.to_le_bytes());
+        platform.join(&[Blob::new(bytes), body.clone()])
+    }
+
+    /// The head and body of a [frame](Blob::frame), unless it is damaged or of another format version.
+    pub fn unframe<H: DeserializeOwned>(&self, format: u8) -> Option<(H, Blob)> {
+        let [version, length @ ..] = <[u8; 5]>::try_from(self.slice(0..5).to_vec()).ok()?;
+        let end = (u32::from_le_bytes(length) as usize).checked_add(5)?;
+        if version != format || end > self.len {
+            return None;
+        }
+        Some((postcard::from_bytes(&self.slice(5..end).to_vec()).ok()?, self.slice(end..self.len)))
+    }
+}
+
+impl Default for Blob {
+    fn default() -> Blob {
+        Blob::new(Vec::new())
+    }
+}
+
+impl fmt::Debug for Blob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Blob({} bytes)", self.len)
+    }
+}
+
+/// A body that is still arriving. Dropping it cancels the rest.
+pub trait Chunks: Any {
+    /// The next chunk, `None` at the end, or why the body broke off.
+    fn next(&mut self) -> Task<'_, Result<Option<Blob>, String>>;
+
+    /// All of the body once it is there, if it is being stored anyway.
+    fn whole(&self) -> Task<'_, Option<Blob>> {
+        Box::pin(async { None })
+    }
+}
+
+/// The body of a response.
+pub enum Body {
+    /// All of it.
+    Whole(Blob),
+    /// As it arrives.
+    Stream(Box<dyn Chunks>),
+}
+
+impl Body {
+    /// All of the body, or why it broke off or is longer than `limit`.
+    pub async fn collect(self, platform: &dyn Platform, limit: usize) -> Result<Blob, String> {
+        let mut chunks = match self {
+            Body::Whole(blob) => return Ok(blob),
+            Body::Stream(chunks) => chunks,
+        };
+        let (mut parts, mut size) = (Vec::new(), 0);
+        while let Some(chunk) = chunks.next().await? {
+            size += chunk.len();
+            if size > limit {
+                return Err(format!("the body is over the limit of {limit} bytes"));
+            }
+            parts.push(chunk);
+        }
+        Ok(platform.join(&parts))
+    }
+}
+
+impl Default for Body {
+    fn default() -> Body {
+        Body::Whole(Blob::default())
+    }
+}

@@ -1,0 +1,72 @@
+//! Everything that the cache needs from the world. Workers is one implementation, the simulator the other.
+
+mod blob;
+mod storage;
+mod wait;
+
+pub use blob::{Blob, Body, Buffer, Chunks};
+pub use storage::{Row, Storage, Write};
+pub use wait::{Bell, alongside, within};
+
+use crate::policy::{Span, Time};
+use std::rc::Rc;
+
+/// A boxed future that stays on its thread.
+pub type Task<'a, T = ()> = futures_util::future::LocalBoxFuture<'a, T>;
+
+/// The platform as one request, or one Durable Object, sees it. Never keep it for another request: workerd
+/// ties timers, streams and promises to the request that made them.
+pub type Host = Rc<dyn Platform>;
+
+/// A store outside the isolate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Store {
+    /// The Cache API: one per data centre, and it may do nothing at all.
+    DataCentre,
+    /// Workers KV: global, a minute behind, and limited to one write a second per key.
+    Kv,
+}
+
+/// A store or object that did not do what was asked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// What the platform said.
+    pub message: String,
+    /// Whether trying again at once is allowed. It is not for an overloaded object.
+    pub retryable: bool,
+}
+
+impl Fault {
+    /// A fault that is not to be retried.
+    pub fn new(message: impl Into<String>) -> Fault {
+        Fault { message: message.into(), retryable: false }
+    }
+}
+
+/// Clocks, tasks, stores and objects.
+pub trait Platform {
+    /// The time by this machine's clock.
+    fn now(&self) -> Time;
+    /// Ends after `span`. Dropping it cancels the timer.
+    fn sleep(&self, span: Span) -> Task<'static>;
+    /// A one-shot signal. The callback may be called from any request; the task belongs to this one.
+    fn signal(&self) -> (Box<dyn FnOnce()>, Task<'static>);
+    /// Runs `task` to its end, even if this request's client goes away.
+    fn spawn(&self, task: Task<'static>);
+    /// The parts, one after another, in the kind of buffer that this platform sends without copying.
+    fn join(&self, parts: &[Blob]) -> Blob;
+    /// Whether `store` is bound.
+    fn has_store(&self, store: Store) -> bool;
+    /// Reads a key.
+    fn get(&self, store: Store, key: &str) -> Task<'static, Result<Option<Blob>, Fault>>;
+    /// Writes a key that may be dropped after `keep`.
+    fn put(&self, store: Store, key: &str, value: Blob, keep: Span) -> Task<'static, Result<(), Fault>>;
+    /// Removes a key.
+    fn delete(&self, store: Store, key: &str) -> Task<'static, Result<(), Fault>>;
+    /// Whether the shield's Durable Objects are bound.
+    fn has_shield(&self) -> bool;
+    /// Sends `message` to the object of that name. `label` names the call in traces.
+    fn call(&self, object: &str, label: &'static str, message: Blob) -> Task<'static, Result<Blob, Fault>>;
+    /// Writes one line to the log.
+    fn log(&self, line: &str);
+}

@@ -1,0 +1,67 @@
+//! Waiting, in the one way that survives workerd.
+//!
+//! A Rust future must never be woken from another request: it would be polled in the waker's I/O context,
+//! and the runtime cancels its own request as hung. So each waiter makes its own signal, races its own
+//! timer, and shares nothing but bytes with the request that wakes it.
+
+use super::Platform;
+use crate::policy::Span;
+use futures_util::future::{Either, select};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    pin::pin,
+};
+
+/// The result of `work`, or `None` if `limit` passes first.
+pub async fn within<T>(platform: &dyn Platform, limit: Span, work: impl Future<Output = T>) -> Option<T> {
+    match select(pin!(work), platform.sleep(limit)).await {
+        Either::Left((result, _)) => Some(result),
+        Either::Right(_) => None,
+    }
+}
+
+/// The result of `work`, with `chore` running until then.
+pub async fn alongside<T>(work: impl Future<Output = T>, chore: impl Future<Output = ()>) -> T {
+    match select(pin!(work), pin!(chore)).await {
+        Either::Left((result, _)) => result,
+        Either::Right(((), work)) => work.await,
+    }
+}
+
+/// Wakes requests that wait for something to change.
+#[derive(Default)]
+pub struct Bell {
+    listeners: RefCell<BTreeMap<u64, Box<dyn FnOnce()>>>,
+    next: Cell<u64>,
+}
+
+impl Bell {
+    /// Waits for the next ring, for at most `limit`. Says whether it rang.
+    pub async fn wait(&self, platform: &dyn Platform, limit: Span) -> bool {
+        let (wake, woken) = platform.signal();
+        let listener = Listener { bell: self, id: self.next.replace(self.next.get() + 1) };
+        self.listeners.borrow_mut().insert(listener.id, wake);
+        within(platform, limit, woken).await.is_some()
+    }
+
+    /// Wakes everyone who waits, in the order in which they came.
+    pub fn ring(&self) {
+        self.listeners.take().into_values().for_each(|wake| wake());
+    }
+}
+
+/// Settles a signal that did not ring, so that its promise does not stay pending for ever.
+struct Listener<'a> {
+    bell: &'a Bell,
+    id: u64,
+}
+
+impl Drop for Listener<'_> {
+    fn drop(&mut self) {
+        let wake = self.bell.listeners.borrow_mut().remove(&self.id);
+        if let Some(wake) = wake {
+            wake();
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The `HERDGATE` settings: their defaults, and how they are read and checked.
+
+mod field;
+mod pattern;
+mod rule;
+
+pub use field::SettingsError;
+pub(crate) use field::{Field, Table};
+pub use pattern::{Pattern, Patterns};
+pub use rule::Rule;
+
+use crate::policy::Span;
+use serde_json::Value;
+use std::rc::Rc;
+
+const MIB: usize = 1 << 20;
+const LOCATIONS: [&str; 11] =
+    ["wnam", "enam", "sam", "weur", "eeur", "apac", "apac-ne", "apac-se", "oc", "afr", "me"];
+
+/// Checked settings. Every one is optional; `docs/settings.md` describes them.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The bytes that entries and fills in flight may take together, per isolate.
+    pub memory: usize,
+    /// The largest body that is stored: the setting, or half of `memory` if that is less.
+    pub max_object: usize,
+    /// How long a purge may take to reach every isolate.
+    pub purge_lag: Span,
+    /// The shortest lifetime that is written to KV.
+    pub kv_min_ttl: Span,
+    /// How many objects share the keys.
+    pub shards: u32,
+    /// How many replicas stand before the shard of a hot key.
+    pub replicas: u32,
+    /// Where the objects are created.
+    pub location: Option<String>,
+    /// How long the origin may take to answer.
+    pub timeout: Span,
+    /// The most fills at once, across all isolates.
+    pub max_concurrency: u32,
+    /// The most fills a second, across all isolates.
+    pub max_rate: Option<f64>,
+    /// The most fills at once in one isolate while there is no shield.
+    pub fallback_concurrency: u32,
+    /// The counters that need no token to read or add 1 to.
+    pub public_counters: Patterns,
+    /// The rules, in order.
+    pub rules: Vec<Rc<Rule>>,
+    /// What applies where no rule matches.
+    pub defaults: Rc<Rule>,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings {
+            memory: 32 * MIB,
+            max_object: 8 * MIB,
+            purge_lag: Span::secs(5),
+            kv_min_ttl: Span::secs(300),
+            shards: 8,
+            replicas: 4,
+            location: None,
+            timeout: Span::secs(25),
+            max_concurrency: 128,
+            max_rate: None,
+            fallback_concurrency: 4,
+            public_counters: Patterns::default(),
+            rules: Vec::new(),
+            defaults: Rc::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// Reads settings from JSON text. Blank text gives the defaults.
+    pub fn from_json(text: &str) -> Result<Settings, SettingsError> {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        if text.is_empty() {
+            return Ok(Settings::default());
+        }
+        let value: Value = serde_json::from_str(text)
+            .map_err(|error| SettingsError(format!("HERDGATE must be a table or JSON text: {error}")))?;
+        Field::root("HERDGATE", &value).table(Settings::read)
+    }
+
+    fn read(table: &mut Table<'_>) -> Result<Settings, SettingsError> {
+        let mut it = Settings::default();
+        table.set("memory", &mut it.memory, |field| field.size(64 << 10, 96 * MIB))?;
+        table.set("max_object", &mut it.max_object, |field| field.size(1, 24 * MIB))?;
+        it.max_object = it.max_object.min(it.memory / 2);
+        table.set("purge_lag", &mut it.purge_lag, |field| field.duration(Span(100), Span::secs(3600)))?;
+        table.nested("kv", |kv| kv.set("min_ttl", &mut it.kv_min_ttl, Field::any_duration))?;
+        table.nested("shield", |shield| {
+            shield.set("shards", &mut it.shards, |field| field.count(1, 256))?;
+            shield.set("replicas", &mut it.replicas, |field| field.count(0, 256))?;
+            shield.set("location", &mut it.location, |field| field.one_of(&LOCATIONS).map(Some))
+        })?;
+        table.nested("origin", |origin| {
+            origin.set("timeout", &mut it.timeout, |field| field.duration(Span(10), Span::secs(600)))?;
+            origin.set("max_concurrency", &mut it.max_concurrency, |field| field.count(1, 100_000))?;
+            origin.set("max_rate", &mut it.max_rate, |field| field.number(0.001, 100_000.0).map(Some))?;
+            origin.set("fallback_concurrency", &mut it.fallback_concurrency, |field| field.count(1, 100_000))
+        })?;
+        table.nested("counters", |counters| {
+            counters.set("public", &mut it.public_counters, Field::patterns)
+        })?;
+        let defaults = Rule::default().amended(table)?;
+        table.set("rules", &mut it.rules, |rules| {
+            rules.each(|rule| rule.table(|table| defaults.clone().scoped(table)?.amended(table).map(Rc::new)))
+        })?;
+        it.defaults = Rc::new(defaults);
+        Ok(it)
+    }
+
+    /// The first rule that matches. `host` has no port.
+    pub fn rule(&self, host: &str, path: &str) -> &Rc<Rule> {
+        // Origins read `/%61dmin` as `/admin`, so a rule must too.
+        let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+        self.rules.iter().find(|rule| rule.covers(host, &path)).unwrap_or(&self.defaults)
+    }
+}
+
+#[cfg(test)]
+mod tests;

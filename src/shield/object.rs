@@ -1,0 +1,124 @@
+//! One object: decodes a message, passes it to the role that its name gives, and encodes the reply.
+
+use super::{
+    Gate, Link, Name, PROTOCOL, Packet, Reply, Request, counter, ledger::Ledger, replica::Replica,
+    shard::Shard, shelf::Shelf,
+};
+use crate::{
+    platform::{Blob, Fault, Host, Storage},
+    telemetry::{Counts, Telemetry},
+};
+use std::{cell::OnceCell, rc::Rc};
+
+/// What every role works with.
+pub(super) struct Context {
+    pub(super) host: Host,
+    pub(super) storage: Rc<dyn Storage>,
+    pub(super) telemetry: Rc<Telemetry>,
+    pub(super) link: Link,
+}
+
+/// A reply for one caller, or the bytes of one that many share, so that a large body is copied once.
+#[derive(Clone)]
+pub(super) enum Outgoing {
+    Own(Packet),
+    Shared(Blob),
+}
+
+impl From<Reply> for Outgoing {
+    fn from(reply: Reply) -> Outgoing {
+        Outgoing::Own(Packet { reply, body: Blob::default() })
+    }
+}
+
+impl Context {
+    pub(super) fn share(&self, reply: &Reply, body: &Blob) -> Outgoing {
+        Outgoing::Shared(Blob::frame(&*self.host, PROTOCOL, &(reply, Counts::new()), body))
+    }
+}
+
+/// The state of one Durable Object. Everything in memory may be lost at any moment.
+pub struct Object {
+    context: Rc<Context>,
+    shard: Rc<Shard>,
+    replica: OnceCell<Replica>,
+    gate: Gate,
+    ledger: OnceCell<Rc<Ledger>>,
+}
+
+impl Object {
+    /// Starts an object. As a shard, it keeps at most `shard_bytes` in `storage`.
+    pub fn new(host: Host, storage: Rc<dyn Storage>, shard_bytes: u64) -> Object {
+        let telemetry = Rc::<Telemetry>::default();
+        let context = Rc::new(Context { host, storage, link: Link::new(telemetry.clone()), telemetry });
+        let shard = Shard::new(context.clone(), Shelf::new(context.storage.clone(), shard_bytes));
+        Object { context, shard, replica: OnceCell::new(), gate: Gate::default(), ledger: OnceCell::new() }
+    }
+
+    /// Answers one message. The object's own counts travel with the reply.
+    pub async fn handle(&self, message: Blob) -> Blob {
+        let result = match message.unframe::<(Name, Request)>(PROTOCOL) {
+            Some(((name, request), body)) => self.dispatch(name, request, body).await,
+            None => Err(Fault::new("the caller runs another version of Herdgate")),
+        };
+        match result.unwrap_or_else(|fault| Reply::Error(fault.message).into()) {
+            Outgoing::Shared(bytes) => bytes,
+            Outgoing::Own(Packet { reply, body }) => {
+                Blob::frame(&*self.context.host, PROTOCOL, &(reply, self.context.telemetry.take()), &body)
+            }
+        }
+    }
+
+    async fn dispatch(&self, name: Name, request: Request, body: Blob) -> Result<Outgoing, Fault> {
+        let Context { host, storage, .. } = &*self.context;
+        let reply = match request {
+            Request::Acquire(acquire) if name == acquire.owner => return self.shard.acquire(acquire).await,
+            Request::Acquire(acquire) => {
+                return self
+                    .replica
+                    .get_or_init(|| Replica::new(self.context.clone()))
+                    .acquire(acquire)
+                    .await;
+            }
+            Request::Renew(lease) => self.shard.renew(lease),
+            Request::Publish(publish) => self.shard.publish(publish, body)?,
+            Request::Release(lease, release) => self.shard.release(lease, release)?,
+            Request::Unmark(id) => self.shard.unmark(id),
+            Request::Invalidate { page, unseen, purge } => self.shard.invalidate(page, unseen, purge).await?,
+            Request::Sweep(records) => self.shard.shelf.sweep(&records, host.now()).map(|()| Reply::Done)?,
+            Request::Inspect(page) => Reply::Entries(self.shard.shelf.entries(page)?),
+            Request::Admit(admit) => Reply::Admission(self.gate.admit(&**host, admit).await),
+            Request::RenewSlot(ticket) => {
+                self.gate.renew(ticket, host.now());
+                Reply::Done
+            }
+            Request::Finish(ticket, report) => {
+                self.gate.finish(ticket, report, host.now());
+                Reply::Done
+            }
+            Request::Budget => Reply::Budget(self.gate.state(host.now())),
+            Request::Sync { after, counts, totals } => self.ledger()?.sync(after, counts, totals),
+            Request::Purge(purge) => self.ledger()?.purge(purge)?,
+            Request::Add { batch, increments } => {
+                counter::add(&**storage, batch, increments, host.now()).map(|()| Reply::Done)?
+            }
+            Request::Sum(name) => Reply::Sum(counter::value(&**storage, &name)?),
+        };
+        Ok(reply.into())
+    }
+
+    fn ledger(&self) -> Result<Rc<Ledger>, Fault> {
+        if let Some(ledger) = self.ledger.get() {
+            return Ok(ledger.clone());
+        }
+        let ledger = Ledger::open(self.context.clone())?;
+        Ok(self.ledger.get_or_init(|| ledger).clone())
+    }
+
+    /// Clears what has expired. An object with nothing left to clear sets no further alarm.
+    pub fn alarm(&self) -> Result<(), Fault> {
+        let now = self.context.host.now();
+        self.shard.shelf.clear_expired(now)?;
+        counter::forget_old_ids(&*self.context.storage, now)
+    }
+}
