@@ -177,8 +177,8 @@ impl Visit {
         held: Option<Rc<Held>>,
         miss: Miss,
     ) -> Rc<Flight> {
-        let flight =
-            self.cache.flights.start((errand != Errand::Alone).then_some(place.address.id), self.host.now());
+        let joinable = errand != Errand::Alone && self.cache.settings.single_flight;
+        let flight = self.cache.flights.start(joinable.then_some(place.address.id), self.host.now());
         self.host.spawn(Box::pin(Leader::new(self.clone(), flight.clone(), errand, place, held, miss).fly()));
         flight
     }

@@ -33,7 +33,7 @@ impl Leader {
     /// Waits for a slot, for at most `origin.timeout`.
     pub(super) async fn take_slot(&self) -> Result<(), Denied> {
         let (cache, host) = (&self.visit.cache, &*self.visit.host);
-        if self.visit.lookup.account == Account::Nested {
+        if self.visit.lookup.account == Account::Nested || !cache.settings.budget {
             return Ok(());
         }
         let deadline = host.now() + cache.settings.timeout;
