@@ -6,4 +6,6 @@ pub mod platform;
 pub mod policy;
 pub mod settings;
 pub mod shield;
+#[cfg(feature = "sim")]
+pub mod sim;
 pub mod telemetry;

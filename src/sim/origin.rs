@@ -1,0 +1,148 @@
+//! An origin with a fixed number of workers and a queue before them, so that its latency grows with its load.
+
+use super::{Event, Fetch, Health, Page, fleet::Fleet};
+use crate::{http::Fetched, policy::Span};
+use futures_channel::oneshot;
+use futures_util::future::{Either, select};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    pin::pin,
+    rc::Rc,
+};
+
+/// The origin's capacity, and the lifetime that it gives its pages.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Server {
+    /// The `max-age` of every page, in whole seconds.
+    pub ttl: Span,
+    /// The mean time that one worker takes for one request.
+    pub latency: Span,
+    /// The share of `latency` by which one request may be faster or slower.
+    pub spread: f64,
+    /// How many requests it works on at once.
+    pub workers: u32,
+    /// How many more may queue. Any further one gets a 503.
+    pub backlog: u32,
+}
+
+impl Default for Server {
+    fn default() -> Server {
+        Server { ttl: Span::secs(60), latency: Span(300), spread: 0.1, workers: 256, backlog: 4096 }
+    }
+}
+
+/// The origin at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OriginLoad {
+    /// Requests that have a worker.
+    pub running: u32,
+    /// Requests that wait for one.
+    pub queued: u32,
+    /// How long the last request to end had taken, its time in the queue included.
+    pub latency: Span,
+}
+
+type Script = Box<dyn FnMut(&Fetch, &mut Page)>;
+
+pub(super) struct Origin {
+    server: Cell<Server>,
+    pub(super) health: Cell<Health>,
+    pub(super) script: RefCell<Script>,
+    queue: RefCell<BTreeMap<u64, oneshot::Sender<()>>>,
+    running: Cell<u32>,
+    latency: Cell<Span>,
+}
+
+impl Origin {
+    pub(super) fn new(server: Server) -> Origin {
+        let (health, queue, running, latency) = Default::default();
+        let script = RefCell::new(Box::new(|_: &Fetch, _: &mut Page| {}) as Script);
+        Origin { server: Cell::new(server), health, script, queue, running, latency }
+    }
+
+    pub(super) fn load(&self) -> OriginLoad {
+        let queued = self.queue.borrow().len() as u32;
+        OriginLoad { running: self.running.get(), queued, latency: self.latency.get() }
+    }
+
+    pub(super) fn set_server(&self, server: Server) {
+        self.server.set(server);
+        self.start_workers();
+    }
+
+    fn start_workers(&self) {
+        while self.running.get() < self.server.get().workers
+            && let Some((_, turn)) = self.queue.borrow_mut().pop_first()
+        {
+            self.running.update(|running| running + 1);
+            _ = turn.send(());
+        }
+    }
+}
+
+/// A place in the queue, and then a worker.
+struct Seat<'a>(&'a Origin, u64);
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        let Seat(origin, number) = self;
+        if origin.queue.borrow_mut().remove(number).is_none() {
+            origin.running.update(|running| running - 1);
+            origin.start_workers();
+        }
+    }
+}
+
+impl Fleet {
+    /// Sends `fetch` to the origin, which stops work on it if the receiver is dropped.
+    pub(super) fn fetch(self: &Rc<Self>, mut fetch: Fetch) -> oneshot::Receiver<Fetched> {
+        let (fleet, (mut sender, receiver)) = (self.clone(), oneshot::channel());
+        self.spawn(async move {
+            fetch.number = fleet.totals.borrow().origin_fetches;
+            let fetch = Rc::new(fetch);
+            fleet.emit(Event::FetchStarted(fetch.clone()));
+            let page = match select(pin!(fleet.answer(&fetch)), sender.cancellation()).await {
+                Either::Left((page, _)) => Some(page),
+                Either::Right(_) => None,
+            };
+            let latency = fleet.now() - fetch.arrived;
+            fleet.origin.latency.set(latency);
+            fleet.emit(Event::FetchEnded { fetch, latency, status: page.as_ref().map(|page| page.status) });
+            drop(page.map(|page| sender.send(page.send(&fleet.executor))));
+        });
+        receiver
+    }
+
+    async fn answer(&self, fetch: &Fetch) -> Page {
+        let origin = &self.origin;
+        let (server, load) = (origin.server.get(), origin.load());
+        if load.running >= server.workers && load.queued >= server.backlog {
+            let mut refusal = Page::usual(fetch, server, Span::ZERO);
+            refusal.fail();
+            return refusal;
+        }
+        let (turn, my_turn) = oneshot::channel();
+        origin.queue.borrow_mut().insert(fetch.number, turn);
+        let _seat = Seat(origin, fetch.number);
+        origin.start_workers();
+        _ = my_turn.await;
+
+        // The page is read as the work starts, which gives a purge the longest time to race it.
+        let server = origin.server.get();
+        let latency = server.latency.times(1.0 + server.spread * (2.0 * self.uniform() - 1.0));
+        let mut page = Page::usual(fetch, server, latency);
+        origin.script.borrow_mut()(fetch, &mut page);
+        match origin.health.get() {
+            Health::Up => {}
+            Health::Failing => page.fail(),
+            Health::Hanging => {
+                // Long enough for any caller to give up, unless the runtime has cancelled it.
+                page.latency = self.config.settings.timeout.times(2.0);
+                page.fail();
+            }
+        }
+        self.executor.sleep(page.latency).await;
+        page
+    }
+}
