@@ -1,5 +1,6 @@
 //! A cache for Cloudflare Workers that stops cache stampedes.
 
+pub mod admin;
 pub mod cache;
 pub mod http;
 pub mod platform;
@@ -9,3 +10,10 @@ pub mod shield;
 #[cfg(feature = "sim")]
 pub mod sim;
 pub mod telemetry;
+#[cfg(feature = "workers")]
+pub mod workers;
+
+pub use admin::Purge;
+pub use cache::ValueOptions;
+#[cfg(feature = "workers")]
+pub use workers::{Error, Herdgate};

@@ -4,6 +4,7 @@ use super::{Cache, Id};
 use crate::{
     platform::{Bell, Fault, Host},
     policy::{Span, Time},
+    settings::{Field, SettingsError},
     shield::{COUNTER_SHARDS, Increment, Name, Reply, Request},
 };
 use futures_util::future::join_all;
@@ -45,6 +46,23 @@ impl fmt::Display for CounterError {
 }
 
 impl std::error::Error for CounterError {}
+
+/// The `by` and `id` of an increment that arrives as JSON.
+pub(crate) struct Step {
+    pub(crate) by: i64,
+    pub(crate) id: Option<String>,
+}
+
+impl Step {
+    pub(crate) fn read(field: &Field<'_>) -> Result<Step, SettingsError> {
+        let mut step = Step { by: 1, id: None };
+        field.table(|table| {
+            table.set("by", &mut step.by, |by| by.integer(-MAX_STEP, MAX_STEP))?;
+            table.set("id", &mut step.id, |id| id.exact_text().map(|id| Some(id.to_owned())))
+        })?;
+        Ok(step)
+    }
+}
 
 /// The result of one call, for every request that shares it.
 struct Shared<T> {
@@ -127,6 +145,7 @@ impl Cache {
                 "by is {by}, but must be from -{MAX_STEP} to {MAX_STEP}"
             )));
         }
+        self.report_if_due(host);
         let counters = &self.counters;
         // An id always goes to the same shard, which is what lets that shard recognise a retry.
         let shard = match id {

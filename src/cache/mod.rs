@@ -20,15 +20,18 @@ mod source;
 mod spool;
 mod stores;
 mod value;
+mod value_options;
 
 pub use counters::CounterError;
+pub(crate) use counters::Step;
 pub use entry::{Address, Entry, FORMAT, Id, Identity, MAX_VARIANTS, Meta, Record};
 pub use holds::{Hold, Holds, Scope};
 pub use memory::Held;
 pub use outcome::{Bypass, Cause, Content, Failure, Miss, Outcome, Reason, Staleness, Tier, Trace};
 pub use source::{Account, Answer, Ask, Asker, Lookup, Source, Terms, Verdict};
 pub use stores::Stores;
-pub use value::{Compute, Value, ValueOptions};
+pub use value::{Compute, Value};
+pub use value_options::ValueOptions;
 
 use crate::{
     platform::Host,

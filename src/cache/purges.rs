@@ -110,15 +110,23 @@ impl Purges {
 }
 
 impl Cache {
-    /// Whether [`sync_purges_if_due`](Cache::sync_purges_if_due) would do anything.
-    pub fn sync_is_due(&self, now: Time) -> bool {
-        now >= self.purges.sync_at.get()
+    /// Reports the counts of an isolate whose traffic needs no journal, now and then.
+    pub fn report_if_due(self: &Rc<Self>, host: &Host) {
+        if self.report_is_due(host.now()) {
+            self.sync_purges_if_due(host);
+        }
+    }
+
+    fn report_is_due(&self, now: Time) -> bool {
+        let report_at = self.purges.report_at.get().unwrap_or(now + REPORT_EVERY);
+        self.purges.report_at.set(Some(report_at));
+        now >= report_at
     }
 
     /// Starts to refresh the copy of the journal, ahead of need. The same call reports this isolate's counts.
-    pub fn sync_purges_if_due(self: &Rc<Self>, host: &Host) {
+    pub(super) fn sync_purges_if_due(self: &Rc<Self>, host: &Host) {
         let now = host.now();
-        if !self.sync_is_due(now) {
+        if now < self.purges.sync_at.get() {
             return;
         }
         if !host.has_shield() {
@@ -139,7 +147,7 @@ impl Cache {
     }
 
     /// Waits, briefly, if the copy is older than `purge_lag`.
-    pub async fn await_purges(self: &Rc<Self>, host: &Host) {
+    pub(super) async fn await_purges(self: &Rc<Self>, host: &Host) {
         self.sync_purges_if_due(host);
         if self.purges.holds_reads(host.now()) {
             self.purges.synced.wait(&**host, self.purges.hold_until.get() - host.now()).await;
@@ -161,9 +169,7 @@ impl Cache {
 
     /// Takes another isolate's copy from the Cache API, if it is recent.
     async fn sync_from_data_centre(&self, host: &Host) -> bool {
-        let report_at = self.purges.report_at.get().unwrap_or(host.now() + REPORT_EVERY);
-        self.purges.report_at.set(Some(report_at));
-        if host.now() >= report_at {
+        if self.report_is_due(host.now()) {
             return false;
         }
         let read = self.stores.read(&**host, Store::DataCentre, self.shared_copy_id());

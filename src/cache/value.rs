@@ -2,12 +2,12 @@
 
 use super::{
     Account, Answer, Ask, Asker, Cache, Cause, Content, Failure, Held, Identity, Lookup, Reason, Source,
-    Terms, Verdict,
+    Terms, ValueOptions, Verdict,
 };
 use crate::{
     http::Headers,
     platform::{Blob, Body, Host, Task},
-    policy::{Lifetime, Span, Time},
+    policy::{Lifetime, Time},
     settings::Rule,
     shield::Priority,
 };
@@ -15,21 +15,6 @@ use std::rc::Rc;
 
 /// The header of an entry that says how its bytes are to be read.
 const KIND: &str = "content-type";
-
-/// How one value is cached.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ValueOptions {
-    /// How long it is fresh.
-    pub ttl: Span,
-    /// How long after that it is served while a refresh runs; by default as in the settings.
-    pub stale_while_revalidate: Option<Span>,
-    /// How long after that it is served if the closure fails; by default as in the settings.
-    pub stale_if_error: Option<Span>,
-    /// The tags that purge it.
-    pub tags: Vec<String>,
-    /// How eagerly XFetch refreshes it; by default as in the settings.
-    pub beta: Option<f64>,
-}
 
 /// A value as it is stored.
 #[derive(Clone, Debug)]
@@ -133,6 +118,7 @@ impl Cache {
         nested: bool,
         compute: Compute,
     ) -> Result<Value, Failure> {
+        options.check(key).map_err(|message| Failure { message, ..Failure::new(Cause::Error) })?;
         let defaults = &self.settings.defaults;
         let lifetime = Lifetime {
             fresh: options.ttl,

@@ -6,7 +6,7 @@ use super::headers::members;
 pub(super) const FILL_ACCEPTS: &str = "gzip";
 
 /// The name by which the runtime undoes a `Content-Encoding`, if it can.
-pub(super) fn decoder(coding: &str) -> Option<&'static str> {
+pub(crate) fn decoder(coding: &str) -> Option<&'static str> {
     [("gzip", "gzip"), ("x-gzip", "gzip"), ("deflate", "deflate"), ("br", "brotli")]
         .into_iter()
         .find_map(|(name, decoder)| coding.eq_ignore_ascii_case(name).then_some(decoder))

@@ -74,6 +74,10 @@ impl Outgoing {
                 }),
             ));
         }
+        // Many origins and firewalls refuse a request with no User-Agent, and Herdgate's own requests have none.
+        if drops("user-agent") || remove.is_empty() {
+            set.push(("user-agent", "herdgate".into()));
+        }
         let websocket = has("upgrade").is_some_and(|protocol| protocol.eq_ignore_ascii_case("websocket"));
         remove.retain(|name| {
             let hop_by_hop = HOP_BY_HOP.contains(&name.as_str())
@@ -126,7 +130,6 @@ impl Outgoing {
     pub(super) fn probe(upstream: &Upstream, request: &dyn Incoming, url: &str) -> Outgoing {
         let mut outgoing = Outgoing { is_fill: true, ..Outgoing::new(upstream, request, url, |_| true) };
         outgoing.set.retain(|(name, _)| *name != "x-forwarded-for");
-        outgoing.set.push(("user-agent", "herdgate-probe".into()));
         outgoing
     }
 }

@@ -17,6 +17,7 @@ mod upstream;
 mod url;
 mod vary;
 
+pub(crate) use coding::decoder;
 pub use directives::Directives;
 pub use fetcher::{Fetched, Origin};
 pub use forward::Outgoing;

@@ -5,8 +5,8 @@ use super::{
     fetcher::Fetcher, forward,
 };
 use crate::{
-    cache::{Bypass, Cache, Content, Held, Outcome, Trace},
-    platform::{Body, Host},
+    cache::{Ask, Bypass, Cache, Cause, Content, Failure, Held, Lookup, Outcome, Source, Trace, Verdict},
+    platform::{Body, Host, within},
     policy::Time,
     shield::Priority,
 };
@@ -71,11 +71,37 @@ impl Proxy {
         priority: Priority,
     ) -> Result<(Outcome, bool), Bypass> {
         let lookup = Target::of(&self.cache.settings, &*request)?.lookup(priority);
-        let (upstream, went_as_sent) = (self.upstream.clone(), Cell::new(false));
-        let fetcher =
-            Rc::new(Fetcher { host: host.clone(), upstream, request, lookup: lookup.clone(), went_as_sent });
+        let fetcher = self.fetcher(host, request, lookup.clone());
         let outcome = self.cache.read(host, lookup, fetcher.clone()).await;
         Ok((outcome, fetcher.went_as_sent.get()))
+    }
+
+    /// What the origin allows for a request, from one fetch that is not stored.
+    pub async fn probe(&self, host: &Host, request: Rc<dyn Origin>) -> Result<(u16, Verdict), Failure> {
+        let lookup = Target::of_url(&self.cache.settings, request.url()).lookup(Priority::Warm);
+        let (fetcher, sent) = (self.fetcher(host, request, lookup), host.now());
+        let fetch = fetcher.fetch(Ask::Fill { stored: None, anonymous: true });
+        let answer = within(&**host, self.cache.settings.timeout, fetch)
+            .await
+            .unwrap_or_else(|| Err(Failure::new(Cause::Timeout)));
+        self.cache.count_origin_request(
+            host,
+            "probe",
+            answer.as_ref().err().map(|failure| failure.cause),
+            sent,
+            &fetcher.lookup.url,
+        );
+        answer.map(|answer| (answer.origin_status, answer.verdict))
+    }
+
+    fn fetcher(&self, host: &Host, request: Rc<dyn Origin>, lookup: Lookup) -> Rc<Fetcher> {
+        Rc::new(Fetcher {
+            host: host.clone(),
+            upstream: self.upstream.clone(),
+            request,
+            lookup,
+            went_as_sent: Cell::new(false),
+        })
     }
 
     /// Answers a request through the cache, or says why it must go to the origin as it is.

@@ -64,6 +64,11 @@ impl Blob {
         self.buffer.copy()
     }
 
+    /// Whether the bytes start as gzip does.
+    pub fn is_gzip(&self) -> bool {
+        self.slice(0..2).to_vec() == [0x1f, 0x8b]
+    }
+
     /// The buffer, if it is a `B`.
     pub fn buffer<B: Buffer>(&self) -> Option<&B> {
         (&*self.buffer as &dyn Any).downcast_ref()

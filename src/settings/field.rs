@@ -44,6 +44,26 @@ impl<'a> Field<'a> {
         table.refuse_unknown_keys().map(|()| result)
     }
 
+    pub(crate) fn is_table(&self) -> bool {
+        self.value.is_object()
+    }
+
+    /// How many items [`each`](Field::each) would read.
+    pub(crate) fn items(&self) -> usize {
+        self.value.as_array().map_or(1, Vec::len)
+    }
+
+    /// Reads text as it is.
+    pub(crate) fn exact_text(&self) -> Result<&'a str> {
+        self.value.as_str().ok_or_else(|| self.refuse("text"))
+    }
+
+    pub(crate) fn tag(&self) -> Result<String> {
+        self.text("one tag, with no comma (write several as a list)", |text| {
+            crate::shield::is_tag(text).then(|| text.to_owned())
+        })
+    }
+
     /// Reads a list, or one item as a list of one.
     pub(crate) fn each<T>(&self, read: impl Fn(&Field<'a>) -> Result<T>) -> Result<Vec<T>> {
         let Value::Array(items) = self.value else { return Ok(vec![read(self)?]) };

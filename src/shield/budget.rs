@@ -131,7 +131,7 @@ impl Budget {
     }
 
     fn leave(&mut self, ticket: u64) -> Option<Position> {
-        self.positions.remove(&ticket).inspect(|position| drop(self.queue.remove(position)))
+        self.positions.remove(&ticket).inspect(|position| _ = self.queue.remove(position))
     }
 
     /// Keeps a ticket's place while its caller is away.

@@ -164,3 +164,8 @@ impl Journal {
         self.records.drain(..self.records.len() - self.after(self.floor).len());
     }
 }
+
+/// Whether a purge could name `text` as a tag.
+pub fn is_tag(text: &str) -> bool {
+    (1..=1024).contains(&text.len()) && !text.contains(',') && text.trim() == text
+}

@@ -25,7 +25,7 @@ pub use breaker::Report;
 pub use budget::{Admission, Admit, BudgetState, Limits, Priority};
 pub use counter::{COUNTER_SHARDS, Increment};
 pub use gate::Gate;
-pub use journal::{Journal, MAX_MARKS, MAX_RECORDS, Mark, Standing};
+pub use journal::{Journal, MAX_MARKS, MAX_RECORDS, Mark, Standing, is_tag};
 pub use link::{Link, NO_SHIELD};
 pub use object::Object;
 pub use protocol::{Acquire, Lease, Name, PROTOCOL, Packet, Publish, Purge, Release, Reply, Request};

@@ -86,7 +86,7 @@ impl Object {
             Request::Unmark(id) => self.shard.unmark(id),
             Request::Invalidate { page, unseen, purge } => self.shard.invalidate(page, unseen, purge).await?,
             Request::Sweep(records) => self.shard.shelf.sweep(&records, host.now()).map(|()| Reply::Done)?,
-            Request::Inspect(page) => Reply::Entries(self.shard.shelf.entries(page)?),
+            Request::Inspect(page) => self.shard.inspect(page)?,
             Request::Admit(admit) => Reply::Admission(self.gate.admit(&**host, admit).await),
             Request::RenewSlot(ticket) => {
                 self.gate.renew(ticket, host.now());

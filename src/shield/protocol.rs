@@ -228,8 +228,8 @@ pub enum Reply {
     },
     /// A fill is under way; ask again.
     Wait,
-    /// What a shard has for a URL: each entry with its id and the size of its body.
-    Entries(Vec<(Id, Rc<Meta>, usize)>),
+    /// What a shard has for a URL: each entry with the size of its body, and any marker or back-off.
+    Entries(Vec<(Rc<Meta>, usize)>, Option<(Hold, Scope)>),
     /// A budget's decision.
     Admission(Admission),
     /// A budget's state.

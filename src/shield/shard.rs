@@ -212,6 +212,13 @@ impl Shard {
         Ok(Reply::Done)
     }
 
+    pub(super) fn inspect(&self, page: Id) -> Result<Reply, Fault> {
+        Ok(Reply::Entries(
+            self.shelf.entries(page)?,
+            self.holds.get(page, Scope::Personal, self.context.host.now()),
+        ))
+    }
+
     pub(super) fn unmark(&self, id: Id) -> Reply {
         self.holds.clear(id);
         Reply::Done

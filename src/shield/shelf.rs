@@ -128,9 +128,9 @@ impl Shelf {
         self.storage.body(&key(address.page, address.id))
     }
 
-    pub(super) fn entries(&self, page: Id) -> Result<Vec<(Id, Rc<Meta>, usize)>, Fault> {
+    pub(super) fn entries(&self, page: Id) -> Result<Vec<(Rc<Meta>, usize)>, Fault> {
         let entry = |stored: Stored| match stored.kind {
-            Kind::Entry { meta, size, .. } => Some(self.vouch(meta).map(|meta| (stored.id, meta, size))),
+            Kind::Entry { meta, size, .. } => Some(self.vouch(meta).map(|meta| (meta, size))),
             Kind::Vary { .. } => None,
         };
         self.page(page)?.filter_map(entry).collect()

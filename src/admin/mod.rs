@@ -1,0 +1,172 @@
+//! The routes under `/_herdgate/`, and the `PURGE` method.
+
+mod counters;
+mod inspect;
+mod purge;
+mod sitemap;
+mod stats;
+mod synthetic;
+mod token;
+mod warm;
+
+pub use purge::Purge;
+pub use token::Token;
+
+use crate::{
+    http::{Fields, Incoming, Origin, Proxy, Response, Url},
+    platform::{Body, Fault, Host},
+    settings::SettingsError,
+    shield::NO_SHIELD,
+};
+use serde_json::{Value, json};
+use std::rc::Rc;
+
+const PREFIX: &str = "/_herdgate";
+/// The largest request body: room for a thousand URLs of 2 KB.
+const MAX_BODY: usize = 2 << 20;
+const ROUTES: &str =
+    "POST purge, POST warm, GET stats, GET metrics, GET inspect?url=URL, GET and POST counters/NAME";
+
+/// A request to the admin routes, with the runtime's help in reading it.
+pub trait Operator: Origin {
+    /// The request's body.
+    fn body(&self) -> Body;
+    /// `reference` as an absolute URL, spelled as a request for it would be, or `None` if it is no URL.
+    fn resolve(&self, reference: &str) -> Option<String>;
+    /// `body` with the coding of this decoder undone.
+    fn decode(&self, body: Body, decoder: &'static str) -> Result<Body, String>;
+}
+
+/// A request that was not carried out, in whole or in part.
+pub(crate) struct Refusal(pub(crate) u16, pub(crate) String);
+
+impl From<SettingsError> for Refusal {
+    fn from(error: SettingsError) -> Refusal {
+        Refusal(400, error.0)
+    }
+}
+
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Refusal {
+        Refusal(if fault.message == NO_SHIELD { 501 } else { 503 }, fault.message)
+    }
+}
+
+impl From<Refusal> for Response {
+    /// Errors have the shape of Cloudflare's API, which purge hooks already read.
+    fn from(Refusal(status, message): Refusal) -> Response {
+        let mut response =
+            reply(status, &json!({ "success": false, "errors": [{ "code": status, "message": message }] }));
+        if status == 401 {
+            response.headers.set("www-authenticate", "Bearer");
+        }
+        response
+    }
+}
+
+fn reply(status: u16, body: &Value) -> Response {
+    Response::own(status, "application/json", format!("{body}\n"), "admin")
+}
+
+/// What follows the admin prefix in a path.
+fn route_of(path: &str) -> Option<&str> {
+    let (start, rest) = path.split_at_checked(PREFIX.len())?;
+    (start.eq_ignore_ascii_case(PREFIX) && (rest.is_empty() || rest.starts_with('/')))
+        .then(|| rest.trim_matches('/'))
+}
+
+/// Whether `request` is for [`handle`], and so must never reach the origin.
+pub fn is_admin(request: &dyn Incoming) -> bool {
+    request.method().eq_ignore_ascii_case("PURGE") || route_of(Url::split(request.url()).path).is_some()
+}
+
+/// One admin request.
+struct Call<'a> {
+    proxy: &'a Proxy,
+    host: &'a Host,
+    token: &'a Token,
+    request: Rc<dyn Operator>,
+}
+
+/// Answers an admin request. No answer may be cached.
+pub async fn handle(proxy: &Proxy, host: &Host, token: &Token, request: Rc<dyn Operator>) -> Response {
+    let call = Call { proxy, host, token, request };
+    call.dispatch().await.unwrap_or_else(|refusal| {
+        let wrong_method = refusal.0 == 405;
+        let mut response = Response::from(refusal);
+        if wrong_method {
+            response.headers.set("allow", call.allowed_methods());
+        }
+        response
+    })
+}
+
+impl Call<'_> {
+    fn route(&self) -> (String, &str) {
+        let route = route_of(Url::split(self.request.url()).path).unwrap_or_default();
+        let (name, rest) = route.split_once('/').unwrap_or((route, ""));
+        (name.to_ascii_lowercase(), rest)
+    }
+
+    fn allowed_methods(&self) -> &'static str {
+        match self.route().0.as_str() {
+            "purge" | "warm" => "POST",
+            "counters" => "GET, POST",
+            _ => "GET",
+        }
+    }
+
+    async fn dispatch(&self) -> Result<Response, Refusal> {
+        let ((route, rest), method) = (self.route(), self.request.method());
+        if route == "counters" {
+            return self.counter(rest).await;
+        }
+        self.token.check(&*self.request)?;
+        let body = match (method, route.as_str(), rest) {
+            _ if method.eq_ignore_ascii_case("PURGE") => self.purge_own_url().await?,
+            ("POST", "purge", "") => self.purge().await?,
+            ("POST", "warm", "") => self.warm().await?,
+            ("GET", "stats", "") => self.stats().await.json(),
+            ("GET", "metrics", "") => {
+                return Ok(Response::own(200, stats::PROMETHEUS, self.stats().await.prometheus(), "admin"));
+            }
+            ("GET", "inspect", "") => self.inspect().await?,
+            (_, "purge" | "warm" | "stats" | "metrics" | "inspect", "") => return Err(self.wrong_method()),
+            _ => {
+                return Err(Refusal(
+                    404,
+                    format!("There is no such route. Under {PREFIX}/ there are: {ROUTES}."),
+                ));
+            }
+        };
+        Ok(reply(200, &body))
+    }
+
+    fn wrong_method(&self) -> Refusal {
+        Refusal(405, format!("This route takes {}, not {}.", self.allowed_methods(), self.request.method()))
+    }
+
+    /// The request's body as JSON of at most `limit` bytes. An empty one is an empty object.
+    async fn json(&self, limit: usize) -> Result<Value, Refusal> {
+        let bytes =
+            self.request.body().collect(&**self.host, limit).await.map_err(|why| Refusal(413, why))?.to_vec();
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+        let text = if text.is_empty() { b"{}" } else { text };
+        serde_json::from_slice(text).map_err(|error| Refusal(400, format!("the body is not JSON: {error}")))
+    }
+}
+
+/// A URL as people type it: whole, without its scheme, or as a path from `resolve`'s base.
+fn typed_url(text: &str, resolve: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+    let first_segment = text.split(['/', '?']).next()?;
+    let is_host = first_segment.contains(['.', ':']) && !text[first_segment.len()..].starts_with("//");
+    let url = match () {
+        () if is_host => resolve(&format!("//{text}")).or_else(|| resolve(&format!("https://{text}")))?,
+        () if text.starts_with('/') || first_segment.ends_with(':') => resolve(text)?,
+        () => return None,
+    };
+    let parts = Url::split(&url);
+    (matches!(parts.scheme(), "http" | "https") && !parts.authority().contains('@')).then_some(url)
+}
+
+const A_URL: &str = r#"a URL such as "https://example.com/page", or a path that starts with /"#;

@@ -1,0 +1,138 @@
+//! `GET /_herdgate/stats` and `/_herdgate/metrics`: the fleet's counts, as JSON and as Prometheus text.
+
+use super::Call;
+use crate::{
+    cache::Footprint,
+    shield::{BudgetState, Name, Reply, Request},
+    telemetry::{Counts, LATENCY_BOUNDS},
+};
+use serde_json::{Value, json};
+
+pub(super) const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// Each counter's name, its labels, and what it counts.
+const COUNTERS: [(&str, &[&str], &str); 8] = [
+    ("requests", &["outcome", "detail"], "Requests, by outcome and by tier or reason."),
+    ("refreshes", &["kind"], "Background refreshes started, early or once stale."),
+    ("origin_requests", &["purpose", "result"], "Requests to the origin, and runs of closures."),
+    ("admissions", &["decision"], "Answers from the origin budget."),
+    ("store_operations", &["store", "operation"], "Operations on KV and the Cache API."),
+    ("object_calls", &["call"], "Calls to Durable Objects."),
+    ("purges", &["kind"], "Purges added to the journal."),
+    ("errors", &["event"], "Failures, whether or not they were logged."),
+];
+
+pub(super) struct Stats {
+    /// Whether the counts are the fleet's, or only this isolate's because there is no shield to add them up.
+    is_fleet: bool,
+    counts: Counts,
+    budget: Option<BudgetState>,
+    isolate: Footprint,
+}
+
+impl Call<'_> {
+    pub(super) async fn stats(&self) -> Stats {
+        let cache = &self.proxy.cache;
+        let budget = match cache.link.ask(&**self.host, Name::OriginBudget, &Request::Budget).await {
+            Ok(Reply::Budget(state)) => Some(state),
+            _ => None,
+        };
+        let fleet = cache.sync_from_shield(self.host, true).await.ok();
+        let is_fleet = fleet.is_some();
+        let counts = fleet.unwrap_or_else(|| {
+            let own = cache.telemetry.take();
+            cache.telemetry.absorb(own.clone());
+            own
+        });
+        Stats { is_fleet, counts, budget, isolate: cache.footprint() }
+    }
+}
+
+impl Stats {
+    /// The labels and count of each series of `metric`.
+    fn series<'a>(&'a self, metric: &'a str) -> impl Iterator<Item = (Vec<&'a str>, u64)> {
+        self.counts.iter().filter_map(move |(name, count)| {
+            Some((name.strip_prefix(metric)?.strip_prefix('/')?.split('/').collect(), *count))
+        })
+    }
+
+    fn count(&self, name: &str) -> u64 {
+        self.counts.get(name).copied().unwrap_or(0)
+    }
+
+    /// Each bound of the latency histogram in milliseconds, and how many requests took no longer.
+    fn latency(&self) -> impl Iterator<Item = (i64, u64)> {
+        LATENCY_BOUNDS.into_iter().scan(0, |total, bound| {
+            *total += self.count(&format!("origin_latency_bucket/{bound}"));
+            Some((bound, *total))
+        })
+    }
+
+    fn latency_count(&self) -> u64 {
+        self.series("origin_latency_bucket").map(|(_, count)| count).sum()
+    }
+
+    pub(super) fn json(&self) -> Value {
+        let mut stats = json!({
+            "scope": if self.is_fleet { "fleet" } else { "isolate" },
+            "budget": self.budget,
+            "isolate": self.isolate,
+            "origin_latency": {
+                "count": self.latency_count(),
+                "sum_ms": self.count("origin_latency_ms"),
+                "buckets": self.latency().map(|(ms, count)| json!({ "within_ms": ms, "count": count })).collect::<Vec<_>>(),
+            },
+        });
+        for (metric, labels, _) in COUNTERS {
+            stats[metric] = json!({});
+            for (values, count) in self.series(metric).filter(|(values, _)| values.len() == labels.len()) {
+                *values.into_iter().fold(&mut stats[metric], |node, value| &mut node[value]) = json!(count);
+            }
+        }
+        stats
+    }
+
+    pub(super) fn prometheus(&self) -> String {
+        let mut text = String::new();
+        let mut family = |name: &str, kind: &str, help: &str, samples: Vec<String>| {
+            text += &format!("# HELP herdgate_{name} {help}\n# TYPE herdgate_{name} {kind}\n");
+            text.extend(samples.iter().map(|sample| format!("herdgate_{name}{sample}\n")));
+        };
+        for (metric, labels, help) in COUNTERS {
+            let sample = |(values, count): (Vec<&str>, u64)| {
+                let pairs: Vec<String> = labels
+                    .iter()
+                    .zip(values)
+                    .map(|(label, value)| format!("{label}={}", json!(value)))
+                    .collect();
+                format!("{{{}}} {count}", pairs.join(","))
+            };
+            family(&format!("{metric}_total"), "counter", help, self.series(metric).map(sample).collect());
+        }
+        let seconds = |ms: u64| format!("{}.{:03}", ms / 1000, ms % 1000);
+        let mut latency: Vec<String> = self
+            .latency()
+            .map(|(ms, count)| format!("_bucket{{le=\"{}\"}} {count}", seconds(ms as u64)))
+            .collect();
+        let (count, sum) = (self.latency_count(), seconds(self.count("origin_latency_ms")));
+        latency.extend([
+            format!("_bucket{{le=\"+Inf\"}} {count}"),
+            format!("_sum {sum}"),
+            format!("_count {count}"),
+        ]);
+        family("origin_latency_seconds", "histogram", "Time until the origin's headers arrived.", latency);
+        let mut gauge = |name, help, value: usize| family(name, "gauge", help, vec![format!(" {value}")]);
+        gauge(
+            "shield_up",
+            "1 if these counts are the fleet's, 0 if they are one isolate's.",
+            self.is_fleet.into(),
+        );
+        gauge("journal_records", "Records in the purge journal.", self.isolate.journal_records);
+        if let Some(budget) = &self.budget {
+            gauge("fills_in_flight", "Fills that hold a slot in the origin budget.", budget.in_flight);
+            gauge("fills_queued", "Fills that wait for a slot.", budget.queued);
+            gauge("breaker_open", "1 while the breaker is open.", (budget.breaker == "open").into());
+        }
+        text
+    }
+}

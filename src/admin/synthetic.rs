@@ -1,0 +1,35 @@
+//! A request that Herdgate makes itself, on an operator's behalf.
+
+use super::Operator;
+use crate::{
+    http::{Fetched, Incoming, Origin, Outgoing},
+    platform::Task,
+};
+use std::rc::Rc;
+
+/// An anonymous GET. It borrows the operator's way to the origin, and none of the operator's headers.
+pub(super) struct Synthetic {
+    pub(super) url: String,
+    pub(super) operator: Rc<dyn Operator>,
+}
+
+impl Incoming for Synthetic {
+    fn method(&self) -> &str {
+        "GET"
+    }
+    fn url(&self) -> &str {
+        &self.url
+    }
+    fn header(&self, _: &str) -> Option<String> {
+        None
+    }
+    fn header_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+impl Origin for Synthetic {
+    fn send(&self, outgoing: Outgoing) -> Task<'_, Result<Fetched, String>> {
+        self.operator.send(Outgoing { is_fill: true, remove: self.operator.header_names(), ..outgoing })
+    }
+}

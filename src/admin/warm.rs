@@ -1,0 +1,181 @@
+//! `POST /_herdgate/warm`.
+//!
+//! One call does a little and returns the rest as `next`: a list of request bodies, which can be sent in any
+//! order or at once. That keeps each call within the Free plan's 50 subrequests, with no state to lose.
+
+use super::{A_URL, Call, MAX_BODY, Refusal, sitemap, synthetic::Synthetic, typed_url};
+use crate::{
+    cache::{Cause, Content, Outcome, Staleness, Trace},
+    http::{Url, decoder},
+    platform::Body,
+    policy::Span,
+    settings::Field,
+    shield::Priority,
+};
+use serde_json::{Value, json};
+use std::rc::Rc;
+
+/// A fill takes up to nine subrequests, and one more for each second that it lasts.
+const BATCH: u32 = 3;
+const TIME_PER_URL: Span = Span(1_500);
+const MAX_FILES: usize = 10_000;
+/// sitemaps.org allows 50,000 URLs a file.
+const MAX_LISTED: usize = 50_000;
+const MAX_SITEMAP: usize = 16 << 20;
+/// How many index files and redirects may lead to a sitemap. It ends a circle of them.
+const MAX_DEPTH: u32 = 4;
+
+#[derive(Default)]
+struct Progress {
+    warmed: u32,
+    already_cached: u32,
+    failed: Vec<Value>,
+    next: Vec<Value>,
+}
+
+impl Progress {
+    /// `retry` says that the origin was busy, and that trying again later can work.
+    fn fail(&mut self, url: &str, (reason, retry): Problem) {
+        self.failed.push(json!({ "url": url, "reason": reason, "retry": retry }));
+    }
+}
+
+type Problem = (String, bool);
+
+impl Call<'_> {
+    pub(super) async fn warm(&self) -> Result<Value, Refusal> {
+        let body = self.json(MAX_BODY).await?;
+        let allowed = format!("{A_URL}, on {}", Url::split(self.request.url()).authority());
+        let own_url = |field: &Field<'_>| field.text(&allowed, |text| self.own_url(text));
+        let (mut files, mut sitemap, mut batch, mut depth) = (Vec::new(), None, BATCH, 0);
+        Field::root("body", &body).table(|table| {
+            table.set("files", &mut files, |list| match list.items() {
+                ..=MAX_FILES => list.each(own_url),
+                _ => Err(list.refuse(&format!("a list of at most {MAX_FILES} URLs"))),
+            })?;
+            table.set("sitemap", &mut sitemap, |field| own_url(field).map(Some))?;
+            table.set("batch", &mut batch, |field| field.count(1, 100))?;
+            table.set("depth", &mut depth, |field| field.count(0, MAX_DEPTH))
+        })?;
+        if files.is_empty() && sitemap.is_none() {
+            return Err(Refusal(400, "there is nothing to warm: give files or sitemap".into()));
+        }
+
+        let mut progress = Progress::default();
+        let mut done = 0;
+        if let Some(sitemap) = &sitemap {
+            match self.list(sitemap, depth).await {
+                Ok(listing) => self.queue(listing, (batch, depth), &mut files, &mut progress),
+                Err(problem) => progress.fail(sitemap, problem),
+            }
+        }
+        let deadline = self.host.now() + TIME_PER_URL.times(batch.into());
+        for url in files.iter().take(batch as usize - usize::from(sitemap.is_some())) {
+            match self.warm_one(url).await {
+                Ok(true) => progress.warmed += 1,
+                Ok(false) => progress.already_cached += 1,
+                Err(problem) => progress.fail(url, problem),
+            }
+            done += 1;
+            if self.host.now() >= deadline {
+                break;
+            }
+        }
+        let Progress { warmed, already_cached, failed, mut next } = progress;
+        next.extend(
+            files[done..].chunks(batch as usize).map(|files| json!({ "files": files, "batch": batch })),
+        );
+        Ok(
+            json!({ "success": true, "warmed": warmed, "already_cached": already_cached, "failed": failed, "next": next }),
+        )
+    }
+
+    /// A URL on the host that this request came to. Warming must never make the Worker fetch from another.
+    fn own_url(&self, text: &str) -> Option<String> {
+        let url = typed_url(text, &|text| self.request.resolve(text))?;
+        let (own, parts) = (Url::split(self.request.url()), Url::split(&url));
+        (parts.authority() == own.authority()).then(|| url.split('#').next().unwrap_or_default().to_owned())
+    }
+
+    fn queue(
+        &self,
+        listing: sitemap::Listing,
+        (batch, depth): (u32, u32),
+        files: &mut Vec<String>,
+        progress: &mut Progress,
+    ) {
+        let pages = listing.pages.iter().map(|url| (url, true));
+        for (listed, is_page) in pages.chain(listing.sitemaps.iter().map(|url| (url, false))) {
+            match self.own_url(listed) {
+                Some(url) if is_page => files.push(url),
+                Some(url) => {
+                    progress.next.push(json!({ "sitemap": url, "batch": batch, "depth": depth + 1 }))
+                }
+                None => progress.fail(listed, ("it is not a URL on this site's host".into(), false)),
+            }
+        }
+    }
+
+    async fn get(&self, url: &str) -> Result<(Trace, Content), Problem> {
+        let request = Rc::new(Synthetic { url: url.to_owned(), operator: self.request.clone() });
+        if super::is_admin(&*request) {
+            return Err(("it is an admin route".into(), false));
+        }
+        match self.proxy.read(self.host, request, Priority::Warm).await {
+            Err(bypass) => Err((format!("it bypasses the cache ({})", bypass.name()), false)),
+            Ok((Outcome { result: Err(failure), .. }, _)) => {
+                Err((failure.message, matches!(failure.cause, Cause::OverBudget | Cause::BreakerOpen)))
+            }
+            Ok((Outcome { trace, result: Ok(content) }, _)) => Ok((trace, content)),
+        }
+    }
+
+    /// Says whether the URL had to be filled.
+    async fn warm_one(&self, url: &str) -> Result<bool, Problem> {
+        let (trace, content) = self.get(url).await?;
+        match (trace, &content.body) {
+            (Trace::Stale(Staleness::OnError), _) => {
+                Err(("the origin is busy or failing; a stale copy remains".into(), true))
+            }
+            _ if content.status >= 400 => {
+                Err((format!("the origin answered with status {}", content.status), false))
+            }
+            (Trace::Unstored(_, _, reason), _) => {
+                Err((format!("it is not cacheable ({})", reason.name()), false))
+            }
+            (_, Body::Stream(chunks)) if chunks.whole().await.is_none() => {
+                Err(("its body broke off or is too large to store".into(), false))
+            }
+            _ => Ok(!matches!(trace, Trace::Hit(_))),
+        }
+    }
+
+    async fn list(&self, url: &str, depth: u32) -> Result<sitemap::Listing, Problem> {
+        let unusable = |why: String| (format!("the sitemap cannot be used: {why}"), false);
+        if depth >= MAX_DEPTH {
+            return Err(unusable(format!("more than {} index files or redirects lead to it", MAX_DEPTH - 1)));
+        }
+        let (_, Content { status, headers, mut body, .. }) = self.get(url).await?;
+        match (status, headers.value("location")) {
+            (200, _) => {}
+            (300..400, Some(location)) => {
+                return Ok(sitemap::Listing { sitemaps: vec![location.to_owned()], pages: Vec::new() });
+            }
+            _ => return Err(unusable(format!("the origin answered with status {status}"))),
+        }
+        if let Some(decoder) = headers.value("content-encoding").and_then(decoder) {
+            body = self.request.decode(body, decoder).map_err(unusable)?;
+        }
+        let mut bytes = body.collect(&**self.host, MAX_SITEMAP).await.map_err(unusable)?;
+        // A `.xml.gz` file is gzip in itself, whatever coding carried it.
+        if bytes.is_gzip() {
+            let body = self.request.decode(Body::Whole(bytes), "gzip").map_err(unusable)?;
+            bytes = body.collect(&**self.host, MAX_SITEMAP).await.map_err(unusable)?;
+        }
+        let listing = sitemap::parse(&String::from_utf8_lossy(&bytes.to_vec())).map_err(unusable)?;
+        if listing.pages.len() + listing.sitemaps.len() > MAX_LISTED {
+            return Err(unusable(format!("it lists more than {MAX_LISTED} URLs")));
+        }
+        Ok(listing)
+    }
+}

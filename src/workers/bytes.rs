@@ -1,0 +1,136 @@
+//! Bodies in the JavaScript heap, whole and streaming.
+
+use super::js::{self, Thrown};
+use crate::platform::{Blob, Body, Buffer, Chunks, Task};
+use js_sys::Uint8Array;
+use std::{any::Any, ops::Range};
+use wasm_bindgen::prelude::*;
+
+struct Array(Uint8Array);
+
+impl Buffer for Array {
+    fn size(&self) -> usize {
+        self.0.length() as usize
+    }
+    fn part(&self, range: Range<usize>) -> Blob {
+        blob(self.0.subarray(range.start as u32, range.end as u32))
+    }
+    fn copy(&self) -> Vec<u8> {
+        self.0.to_vec()
+    }
+}
+
+pub(super) fn blob(array: Uint8Array) -> Blob {
+    Blob::new(Array(array))
+}
+
+/// The blob of an `ArrayBuffer`.
+pub(super) fn from_buffer(buffer: &JsValue) -> Blob {
+    blob(Uint8Array::new(buffer))
+}
+
+pub(super) fn array(blob: &Blob) -> Uint8Array {
+    blob.buffer::<Array>().map_or_else(|| Uint8Array::from(&blob.to_vec()[..]), |array| array.0.clone())
+}
+
+/// A copy of the parts. Even one part is copied: a chunk can be a small view of a large buffer.
+pub(super) fn join(parts: &[Blob]) -> Blob {
+    let whole = Uint8Array::new_with_length(parts.iter().map(Blob::len).sum::<usize>() as u32);
+    let mut offset = 0;
+    for part in parts.iter().filter(|part| !part.is_empty()) {
+        whole.set(&array(part), offset);
+        offset += part.len() as u32;
+    }
+    blob(whole)
+}
+
+/// A `ReadableStream`. Until it is read, it can be handed on as it is, and the runtime pipes it without us.
+struct Inflow {
+    stream: Option<js::Stream>,
+    reader: Option<js::Reader>,
+}
+
+impl Chunks for Inflow {
+    fn next(&mut self) -> Task<'_, Result<Option<Blob>, String>> {
+        Box::pin(async {
+            if let Some(stream) = self.stream.take() {
+                self.reader = Some(stream.get_reader().map_err(|thrown| js::message(&thrown))?);
+            }
+            let Some(reader) = &self.reader else { return Ok(None) };
+            let read: JsValue = js::settled(reader.read()).await.map_err(|thrown| js::message(&thrown))?;
+            if js::property(&read, "done").is_truthy() {
+                self.reader = None;
+                return Ok(None);
+            }
+            let chunk = js::property(&read, "value")
+                .dyn_into()
+                .map_err(|_| "a body's stream gave something other than bytes")?;
+            Ok(Some(blob(chunk)))
+        })
+    }
+}
+
+impl Drop for Inflow {
+    fn drop(&mut self) {
+        let cancelled = self
+            .stream
+            .as_ref()
+            .map(js::Stream::cancel)
+            .or_else(|| self.reader.as_ref().map(js::Reader::cancel));
+        if let Some(cancelled) = cancelled {
+            js_sys::futures::spawn_local(async { drop(js::settled::<JsValue>(cancelled).await) });
+        }
+    }
+}
+
+pub(super) fn body(stream: Option<js::Stream>) -> Body {
+    stream.map_or_else(Body::default, |stream| {
+        Body::Stream(Box::new(Inflow { stream: Some(stream), reader: None }))
+    })
+}
+
+/// A body as a `ReadableStream`. `length` makes it one that the runtime sends with a `Content-Length`.
+pub(super) fn stream(body: Body, length: Option<f64>, context: &js::Context) -> Thrown<js::Stream> {
+    let mut chunks = match body {
+        Body::Whole(whole) => {
+            return js::Response::new(&array(&whole), &JsValue::UNDEFINED)?.body().ok_or(JsValue::NULL);
+        }
+        Body::Stream(chunks) => chunks,
+    };
+    if let Some(untouched) =
+        (&mut *chunks as &mut dyn Any).downcast_mut::<Inflow>().and_then(|inflow| inflow.stream.take())
+    {
+        return Ok(untouched);
+    }
+    let pulls =
+        futures_util::stream::try_unfold((chunks, context.clone()), |(mut chunks, context)| async move {
+            let _awake = Awake::new(&context);
+            let chunk = chunks.next().await.map_err(|why| JsValue::from(js_sys::Error::new(&why)))?;
+            Ok(chunk.map(|chunk| (JsValue::from(array(&chunk)), (chunks, context))))
+        });
+    let stream: js::Stream = wasm_streams::ReadableStream::from_stream(pulls).into_raw().unchecked_into();
+    length
+        .map_or(Ok(stream.clone()), |length| stream.pipe_through(&js::FixedLengthStream::new(length)?.into()))
+}
+
+pub(super) fn decoded(body: Body, decoder: &str, context: &js::Context) -> Thrown<js::Stream> {
+    stream(body, None, context)?.pipe_through(&js::DecompressionStream::new(decoder)?.into())
+}
+
+/// Keeps a request alive until it is dropped. When a client goes away, the runtime abandons the request's
+/// futures without dropping them, unless `waitUntil` is waiting on something.
+struct Awake(js::Deferred);
+
+impl Awake {
+    fn new(context: &js::Context) -> Awake {
+        let deferred = js::deferred();
+        drop(context.wait_until(&deferred.promise()));
+        Awake(deferred)
+    }
+}
+
+impl Drop for Awake {
+    fn drop(&mut self) {
+        drop(self.0.resolve());
+    }
+}

@@ -1,0 +1,81 @@
+//! The Durable Object: a shell around [`Object`].
+
+use super::{
+    bytes, js,
+    runtime::{Bindings, Runtime},
+    sqlite::Sqlite,
+};
+use crate::shield::{Object, SHARD_BYTES};
+use js_sys::{Promise, futures::future_to_promise};
+use std::rc::Rc;
+use wasm_bindgen::prelude::*;
+
+/// What [`export_shield!`](crate::export_shield) exports.
+#[doc(hidden)]
+pub struct Shield {
+    object: Rc<Object>,
+    storage: Rc<Sqlite>,
+}
+
+impl Shield {
+    pub fn new(state: JsValue, env: &JsValue) -> Shield {
+        let storage = Rc::new(Sqlite::new(js::property(&state, "storage").unchecked_into()));
+        let host = Rc::new(Runtime {
+            bindings: Bindings::new(env, None),
+            context: state.unchecked_into(),
+            site: None,
+        });
+        Shield { object: Rc::new(Object::new(host, storage.clone(), SHARD_BYTES)), storage }
+    }
+
+    pub fn fetch(&self, request: JsValue) -> Promise {
+        let object = self.object.clone();
+        future_to_promise(async move {
+            let message = js::settled(request.unchecked_into::<js::Request>().array_buffer()).await?;
+            let reply = object.handle(bytes::from_buffer(&message)).await;
+            Ok(js::Response::new(&bytes::array(&reply), &JsValue::UNDEFINED)?.into())
+        })
+    }
+
+    pub fn alarm(&self) -> Result<(), JsValue> {
+        self.storage.alarm.set(None);
+        self.object.alarm().map_err(|fault| js_sys::Error::new(&fault.message).into())
+    }
+}
+
+/// Exports the Durable Object class `HerdgateShield` from your Worker. Bind it as `HERDGATE_SHIELD`.
+///
+/// ```
+/// herdgate::export_shield!();
+/// ```
+#[macro_export]
+macro_rules! export_shield {
+    () => {
+        const _: () = {
+            use $crate::workers::__private::{Promise, Shield, wasm_bindgen, wasm_bindgen::JsValue};
+
+            /// Herdgate's Durable Object: leases, the origin budget, purges and counters.
+            #[wasm_bindgen::prelude::wasm_bindgen(wasm_bindgen = wasm_bindgen)]
+            pub struct HerdgateShield(Shield);
+
+            #[wasm_bindgen::prelude::wasm_bindgen(wasm_bindgen = wasm_bindgen)]
+            impl HerdgateShield {
+                /// Called by the runtime.
+                #[wasm_bindgen(constructor)]
+                pub fn new(state: JsValue, env: JsValue) -> HerdgateShield {
+                    HerdgateShield(Shield::new(state, &env))
+                }
+
+                /// Called by the runtime.
+                pub fn fetch(&self, request: JsValue) -> Promise {
+                    self.0.fetch(request)
+                }
+
+                /// Called by the runtime.
+                pub fn alarm(&self) -> ::core::result::Result<(), JsValue> {
+                    self.0.alarm()
+                }
+            }
+        };
+    };
+}

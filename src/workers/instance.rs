@@ -1,0 +1,80 @@
+//! The state of one isolate, built from its `env`.
+
+use super::{js, runtime::Bindings};
+use crate::{
+    admin::Token,
+    cache::Cache,
+    http::{Proxy, Upstream},
+    settings::{Settings, SettingsError},
+};
+use std::{cell::RefCell, rc::Rc};
+use wasm_bindgen::prelude::*;
+
+pub(super) struct Instance {
+    env: JsValue,
+    /// The settings as text.
+    source: String,
+    pub(super) cache: Rc<Cache>,
+    pub(super) bindings: Rc<Bindings>,
+    pub(super) token: Token,
+    /// Why the settings were refused. Traffic then passes through uncached.
+    pub(super) bad_settings: Option<SettingsError>,
+    /// The cache in front of `ORIGIN`.
+    pub(super) origin: Result<Proxy, SettingsError>,
+    /// `ORIGIN`, if it is a service binding.
+    pub(super) service: Option<js::Fetcher>,
+    /// The cache in front of a handler.
+    pub(super) handler: Proxy,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Rc<Instance>>> = const { RefCell::new(None) };
+}
+
+impl Instance {
+    /// The instance for `env`. A deploy that changes only bindings may keep the isolate, so another `env` is
+    /// read afresh; the cache carries over if its settings and origin are the same.
+    pub(super) fn of(env: &JsValue) -> Rc<Instance> {
+        let current = CURRENT.with_borrow(Option::clone);
+        if let Some(current) = current.as_ref().filter(|current| current.env == *env) {
+            return current.clone();
+        }
+        let instance = Rc::new(Instance::read(env, current.as_deref()));
+        CURRENT.set(Some(instance.clone()));
+        instance
+    }
+
+    fn read(env: &JsValue, previous: Option<&Instance>) -> Instance {
+        let text = |value: JsValue| match value.as_string() {
+            None if value.is_undefined() || value.is_null() => String::new(),
+            text => text.or_else(|| js_sys::JSON::stringify(&value).ok()?.as_string()).unwrap_or_default(),
+        };
+        let origin = js::property(env, "ORIGIN");
+        let service = js::property(&origin, "fetch").is_function().then(|| origin.clone().unchecked_into());
+        let upstream = if service.is_some() { Ok(Upstream::Direct) } else { Upstream::parse(&text(origin)) };
+        let namespace = upstream.as_ref().map(Upstream::namespace).unwrap_or_default();
+        let settings = text(js::property(env, "HERDGATE"));
+        let source = format!("{namespace}\n{settings}");
+
+        let (cache, bad_settings) = match previous.filter(|previous| previous.source == source) {
+            Some(previous) => (previous.cache.clone(), previous.bad_settings.clone()),
+            None => {
+                let settings = Settings::from_json(&settings);
+                let seed = getrandom::u64().unwrap_or_else(|_| js_sys::Math::random().to_bits());
+                (Cache::new(settings.clone().unwrap_or_default(), &namespace, seed), settings.err())
+            }
+        };
+        let proxy = |upstream| Proxy { cache: cache.clone(), upstream: Rc::new(upstream) };
+        Instance {
+            env: env.clone(),
+            source,
+            bindings: Bindings::new(env, cache.settings.location.as_deref()),
+            token: Token::new(&text(js::property(env, "HERDGATE_TOKEN"))),
+            bad_settings,
+            origin: upstream.map(proxy),
+            service,
+            handler: proxy(Upstream::Direct),
+            cache,
+        }
+    }
+}

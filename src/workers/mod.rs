@@ -1,0 +1,24 @@
+//! The bindings to Cloudflare Workers. Nothing outside this folder knows of them.
+
+mod api;
+#[cfg(feature = "bundle")]
+pub mod bundle;
+mod bytes;
+mod durable;
+mod instance;
+mod js;
+mod request;
+mod respond;
+mod runtime;
+mod serve;
+mod sqlite;
+
+pub use api::{Error, Herdgate};
+
+/// What `export_shield!` needs.
+#[doc(hidden)]
+pub mod __private {
+    pub use super::durable::Shield;
+    pub use js_sys::Promise;
+    pub use wasm_bindgen;
+}

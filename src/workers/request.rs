@@ -1,0 +1,237 @@
+//! A client's request, and its way to the origin.
+
+use super::{
+    bytes,
+    instance::Instance,
+    js::{self, Thrown},
+};
+use crate::{
+    admin::Operator,
+    http::{Fetched, Fields, Headers, Incoming, Origin, Outgoing},
+    platform::{Blob, Body, Chunks, Task},
+};
+use std::rc::Rc;
+use wasm_bindgen::prelude::*;
+
+/// The user's own handler. It takes a `Request` and gives a `Response`.
+pub(super) type Handler = Rc<dyn Fn(JsValue) -> Task<'static, Thrown<JsValue>>>;
+
+/// A `Request`, read lazily.
+pub(super) struct View {
+    request: js::Request,
+    headers: js::Headers,
+    method: String,
+    url: String,
+}
+
+impl View {
+    pub(super) fn new(request: js::Request) -> View {
+        View { headers: request.headers(), method: request.method(), url: request.url(), request }
+    }
+}
+
+/// The strings of an iterable in one crossing. No header holds a line break.
+fn lines(iterable: &JsValue) -> String {
+    js::array_from(iterable).map(|items| String::from(items.flat(1).join("\n"))).unwrap_or_default()
+}
+
+impl Incoming for View {
+    fn method(&self) -> &str {
+        &self.method
+    }
+
+    fn url(&self) -> &str {
+        &self.url
+    }
+
+    fn header(&self, name: &str) -> Option<String> {
+        Fields::get(&self.headers, name)
+    }
+
+    fn header_names(&self) -> Vec<String> {
+        lines(&self.headers.keys()).lines().map(str::to_owned).collect()
+    }
+
+    /// Cloudflare's edge rewrites the header, and keeps the client's own in `cf`.
+    fn accept_encoding(&self) -> Option<String> {
+        self.request
+            .cf()
+            .and_then(|cf| cf.client_accept_encoding().as_string())
+            .or_else(|| self.header("accept-encoding"))
+    }
+}
+
+impl Fields for js::Headers {
+    fn get(&self, name: &str) -> Option<String> {
+        js::named(name, |name| js::Headers::get(self, name)).ok().flatten()
+    }
+    fn cookies(&self) -> Vec<String> {
+        self.get_set_cookie()
+    }
+    fn append(&mut self, name: &str, value: &str) {
+        drop(js::named(name, |name| js::Headers::append(self, name, value)));
+    }
+    fn remove(&mut self, name: &str) {
+        drop(js::named(name, |name| self.delete(name)));
+    }
+    fn set(&mut self, name: &str, value: &str) {
+        drop(js::named(name, |name| js::Headers::set(self, name, value)));
+    }
+}
+
+pub(super) struct Client {
+    pub(super) view: View,
+    pub(super) instance: Rc<Instance>,
+    pub(super) context: js::Context,
+    /// What answers in place of `ORIGIN`.
+    pub(super) handler: Option<Handler>,
+}
+
+/// Cancels a fetch that is dropped before its headers arrive, so that a slot is never free while the origin works.
+struct Cancel(Option<js::AbortController>);
+
+impl Drop for Cancel {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|controller| drop(controller.abort()));
+    }
+}
+
+thread_local! {
+    /// A negative lifetime skips Cloudflare's own cache without adding `no-cache` to the request.
+    static SKIP_ZONE_CACHE: JsValue = js::object(&[("cacheTtlByStatus", &js::object(&[("100-599", &(-1).into())]))]);
+}
+
+impl Client {
+    /// The origin's own `Response` to this request, changed as `outgoing` says.
+    pub(super) async fn fetch(&self, outgoing: Outgoing) -> Thrown<js::Response> {
+        let view = &self.view;
+        let mut headers = js::Headers::copy(&view.headers);
+        outgoing.remove.iter().for_each(|name| headers.remove(name));
+        outgoing.set.iter().for_each(|(name, value)| Fields::set(&mut headers, name, value));
+        if self.instance.token.is_in(view) {
+            headers.remove("authorization");
+        }
+        let method = if outgoing.is_fill { "GET" } else { &view.method };
+        let body = if matches!(method, "GET" | "HEAD") { None } else { view.request.body() };
+        let mut cancel = Cancel(outgoing.is_fill.then(js::AbortController::new).transpose()?);
+        let local = self.handler.is_some() || self.instance.service.is_some();
+        let manual = js::named("manual", JsValue::clone);
+        let init = js::object(&[
+            ("method", &js::named(method, JsValue::clone)),
+            ("headers", &headers),
+            ("body", &body.map_or(JsValue::UNDEFINED, Into::into)),
+            ("redirect", &manual),
+            ("encodeResponseBody", &manual),
+            ("signal", &cancel.0.as_ref().map_or(JsValue::UNDEFINED, js::AbortController::signal)),
+            (
+                "cf",
+                &if local {
+                    view.request.cf().map_or(JsValue::UNDEFINED, Into::into)
+                } else {
+                    SKIP_ZONE_CACHE.with(JsValue::clone)
+                },
+            ),
+        ]);
+        let response: JsValue = match (&self.handler, &self.instance.service) {
+            (Some(handler), _) => handler(js::Request::new(&outgoing.url, &init)?.into()).await?,
+            (None, Some(service)) => js::settled(service.fetch(&outgoing.url, &init)).await?,
+            (None, None) => js::settled(js::fetch(&outgoing.url, &init)).await?,
+        };
+        cancel.0 = None;
+        response
+            .dyn_into()
+            .map_err(|_| js_sys::TypeError::new("the handler did not return a Response").into())
+    }
+
+    /// Logs what a handler threw, as the runtime would have if the cache had not caught it.
+    pub(super) fn report(&self, thrown: &JsValue) -> String {
+        let message = js::message(thrown);
+        if self.handler.is_some() {
+            js::log_error(&js::property(thrown, "stack").as_string().unwrap_or_else(|| message.clone()));
+        }
+        message
+    }
+}
+
+impl Incoming for Client {
+    fn method(&self) -> &str {
+        self.view.method()
+    }
+    fn url(&self) -> &str {
+        self.view.url()
+    }
+    fn header(&self, name: &str) -> Option<String> {
+        self.view.header(name)
+    }
+    fn header_names(&self) -> Vec<String> {
+        self.view.header_names()
+    }
+    fn accept_encoding(&self) -> Option<String> {
+        self.view.accept_encoding()
+    }
+}
+
+impl Origin for Client {
+    fn send(&self, outgoing: Outgoing) -> Task<'_, Result<Fetched, String>> {
+        Box::pin(async {
+            let response = self.fetch(outgoing).await.map_err(|thrown| self.report(&thrown))?;
+            let fields = lines(&response.headers());
+            let mut fields = fields.split('\n');
+            let headers: Headers = std::iter::from_fn(|| Some((fields.next()?, fields.next()?))).collect();
+            let fetched = Fetched { status: response.status(), headers, body: bytes::body(response.body()) };
+            if self.handler.is_some() { as_labelled(fetched).await } else { Ok(fetched) }
+        })
+    }
+}
+
+/// Makes a handler's `Content-Encoding` true of its bytes. The runtime applies that header only on the way out,
+/// so a body read here is plain, unless the handler encoded it itself and said so where we cannot see it.
+async fn as_labelled(mut fetched: Fetched) -> Result<Fetched, String> {
+    let (Some(_), Body::Stream(chunks)) = (fetched.headers.value("content-encoding"), &mut fetched.body)
+    else {
+        return Ok(fetched);
+    };
+    let first = chunks.next().await?;
+    if !first.as_ref().is_some_and(Blob::is_gzip) {
+        fetched.headers.retain(|name| name != "content-encoding" && name != "content-length");
+    }
+    if let Body::Stream(rest) = std::mem::take(&mut fetched.body) {
+        fetched.body = Body::Stream(Box::new(Resumed { first, rest }));
+    }
+    Ok(fetched)
+}
+
+struct Resumed {
+    first: Option<Blob>,
+    rest: Box<dyn Chunks>,
+}
+
+impl Chunks for Resumed {
+    fn next(&mut self) -> Task<'_, Result<Option<Blob>, String>> {
+        match self.first.take() {
+            Some(first) => Box::pin(async { Ok(Some(first)) }),
+            None => self.rest.next(),
+        }
+    }
+}
+
+/// `reference` as the runtime spells it.
+pub(super) fn resolve(reference: &str, base: Option<&str>) -> Option<String> {
+    js::Url::new(reference, base).ok().map(|url| url.href())
+}
+
+impl Operator for Client {
+    fn body(&self) -> Body {
+        bytes::body(self.view.request.body())
+    }
+
+    fn resolve(&self, reference: &str) -> Option<String> {
+        resolve(reference, Some(self.url()))
+    }
+
+    fn decode(&self, body: Body, decoder: &'static str) -> Result<Body, String> {
+        bytes::decoded(body, decoder, &self.context)
+            .map(|stream| bytes::body(Some(stream)))
+            .map_err(|thrown| js::message(&thrown))
+    }
+}

@@ -1,0 +1,200 @@
+//! The [`Platform`] on Workers.
+
+use super::{bytes, js};
+use crate::{
+    platform::{Blob, Fault, Platform, Store, Task},
+    policy::{Span, Time},
+};
+use js_sys::futures::{JsFuture, future_to_promise};
+use std::{cell::OnceCell, rc::Rc};
+use wasm_bindgen::prelude::*;
+
+/// `setTimeout` takes 32 bits.
+const LONGEST_TIMER: Span = Span(i32::MAX as i64);
+
+/// The bindings of one Worker.
+pub(super) struct Bindings {
+    kv: Option<js::Kv>,
+    shield: Option<js::Namespace>,
+    location: JsValue,
+    cache_name: OnceCell<String>,
+}
+
+impl Bindings {
+    pub(super) fn new(env: &JsValue, location: Option<&str>) -> Rc<Bindings> {
+        let binding = |name| Some(js::property(env, name)).filter(JsValue::is_object);
+        Rc::new(Bindings {
+            kv: binding("HERDGATE_KV").map(JsCast::unchecked_into),
+            shield: binding("HERDGATE_SHIELD").map(JsCast::unchecked_into),
+            location: location
+                .map_or(JsValue::UNDEFINED, |hint| js::object(&[("locationHint", &hint.into())])),
+            cache_name: OnceCell::new(),
+        })
+    }
+
+    pub(super) fn has_shield(&self) -> bool {
+        self.shield.is_some()
+    }
+
+    /// Workers on one zone share its caches. An object's id tells one deployment from another.
+    fn cache_name(&self) -> &str {
+        self.cache_name.get_or_init(|| {
+            let id = self.shield.as_ref().and_then(|shield| shield.id_from_name("journal").ok());
+            format!("herdgate-{}", id.map(|id| String::from(id.to_string())).unwrap_or_default())
+        })
+    }
+}
+
+pub(super) struct Runtime {
+    pub(super) bindings: Rc<Bindings>,
+    pub(super) context: js::Context,
+    /// The scheme and host under which the Cache API is used, if it is.
+    pub(super) site: Option<String>,
+}
+
+pub(super) fn now() -> Time {
+    Time(js_sys::Date::now() as i64)
+}
+
+pub(super) fn fault(thrown: JsValue) -> Fault {
+    Fault { message: js::message(&thrown), retryable: !js::property(&thrown, "overloaded").is_truthy() }
+}
+
+/// Cancels a timer, and settles its promise so that what waits on it can be freed.
+struct Timer(js::Deferred, JsValue);
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        drop(js::clear_timeout(&self.1));
+        drop(self.0.resolve());
+    }
+}
+
+impl Runtime {
+    /// Opens the Cache API, and gives the URL that stands for `key`.
+    fn cache(&self, key: &str) -> impl Future<Output = js::Thrown<(js::Cache, String)>> + use<> {
+        let url = format!("{}/_herdgate/cache/{key}", self.site.as_deref().unwrap_or_default());
+        let opening = js::open_cache(self.bindings.cache_name());
+        async { Ok((js::settled(opening).await?, url)) }
+    }
+
+    fn kv(&self, call: impl FnOnce(&js::Kv) -> js::Thrown<js_sys::Promise>) -> js::Thrown<js_sys::Promise> {
+        call(self.bindings.kv.as_ref().ok_or("HERDGATE_KV is not bound")?)
+    }
+}
+
+fn task<T>(work: impl Future<Output = js::Thrown<T>> + 'static) -> Task<'static, Result<T, Fault>> {
+    Box::pin(async { work.await.map_err(fault) })
+}
+
+async fn done(call: js::Thrown<js_sys::Promise>) -> js::Thrown<()> {
+    js::settled::<JsValue>(call).await.map(drop)
+}
+
+impl Platform for Runtime {
+    fn now(&self) -> Time {
+        now()
+    }
+
+    fn sleep(&self, span: Span) -> Task<'static> {
+        let deferred = js::deferred();
+        let id = js::set_timeout(&deferred.resolver(), span.clamp(Span::ZERO, LONGEST_TIMER).0 as f64);
+        let timer = Timer(deferred, id.unwrap_or_default());
+        Box::pin(async move { drop(JsFuture::from(timer.0.promise()).await) })
+    }
+
+    /// The runtime runs a promise's continuation in the request that made the promise, whoever resolves it.
+    fn signal(&self) -> (Box<dyn FnOnce()>, Task<'static>) {
+        let deferred = js::deferred();
+        let woken = JsFuture::from(deferred.promise());
+        (Box::new(move || drop(deferred.resolve())), Box::pin(async { drop(woken.await) }))
+    }
+
+    fn spawn(&self, task: Task<'static>) {
+        drop(self.context.wait_until(&future_to_promise(async {
+            task.await;
+            Ok(JsValue::UNDEFINED)
+        })));
+    }
+
+    fn join(&self, parts: &[Blob]) -> Blob {
+        bytes::join(parts)
+    }
+
+    fn has_store(&self, store: Store) -> bool {
+        if store == Store::Kv { self.bindings.kv.is_some() } else { self.site.is_some() }
+    }
+
+    fn get(&self, store: Store, key: &str) -> Task<'static, Result<Option<Blob>, Fault>> {
+        let found = |buffer: JsValue| buffer.is_object().then(|| bytes::from_buffer(&buffer));
+        if store == Store::Kv {
+            let read = self.kv(|kv| kv.get(key, "arrayBuffer"));
+            return task(async move { js::settled(read).await.map(found) });
+        }
+        let cache = self.cache(key);
+        task(async move {
+            let (cache, url) = cache.await?;
+            let response: js::Response = js::settled(cache.find(&url)).await?;
+            if response.is_object() {
+                js::settled(response.array_buffer()).await.map(found)
+            } else {
+                Ok(None)
+            }
+        })
+    }
+
+    fn put(&self, store: Store, key: &str, value: Blob, keep: Span) -> Task<'static, Result<(), Fault>> {
+        let (value, seconds) = (bytes::array(&value), keep.ceil_secs());
+        if store == Store::Kv {
+            return task(done(
+                self.kv(|kv| {
+                    kv.put(key, &value, &js::object(&[("expirationTtl", &(seconds as f64).into())]))
+                }),
+            ));
+        }
+        // The Cache API ignores stale windows and drops some responses, so it gets opaque bytes and one lifetime.
+        let headers = js::object(&[("cache-control", &format!("max-age={seconds}").into())]);
+        let cache = self.cache(key);
+        task(async move {
+            let (cache, url) = cache.await?;
+            done(cache.put(&url, &js::Response::new(&value, &js::object(&[("headers", &headers)]))?)).await
+        })
+    }
+
+    fn delete(&self, store: Store, key: &str) -> Task<'static, Result<(), Fault>> {
+        if store == Store::Kv {
+            return task(done(self.kv(|kv| kv.delete(key))));
+        }
+        let cache = self.cache(key);
+        task(async move {
+            let (cache, url) = cache.await?;
+            done(cache.delete(&url)).await
+        })
+    }
+
+    fn has_shield(&self) -> bool {
+        self.bindings.has_shield()
+    }
+
+    /// Each call makes its own stub, because a stub that has thrown stays broken.
+    fn call(&self, object: &str, label: &'static str, message: Blob) -> Task<'static, Result<Blob, Fault>> {
+        let send = || {
+            let shield = self.bindings.shield.as_ref().ok_or("HERDGATE_SHIELD is not bound")?;
+            let stub = shield.get(&shield.id_from_name(object)?.into(), &self.bindings.location)?;
+            let init = js::object(&[
+                ("method", &js::named("POST", JsValue::clone)),
+                ("body", &bytes::array(&message)),
+            ]);
+            stub.fetch(&format!("https://shield.invalid/{label}"), &init)
+        };
+        let sent = send();
+        task(async {
+            let response: js::Response = js::settled(sent).await?;
+            Ok(bytes::from_buffer(&js::settled(response.array_buffer()).await?))
+        })
+    }
+
+    fn log(&self, line: &str) {
+        js::log_error(line);
+    }
+}
