@@ -181,6 +181,11 @@ impl Platform for Machine {
     }
 
     fn call(&self, object: &str, label: &'static str, message: Blob) -> Task<'static, Result<Blob, Fault>> {
+        self.fleet.emit(Event::Called {
+            data_centre: self.place.data_centre,
+            object: object.to_owned(),
+            label,
+        });
         self.fleet.call(object, label, message)
     }
 

@@ -8,9 +8,11 @@ use super::{
 use crate::{
     platform::{Blob, Fault, Task},
     policy::{Span, Time},
-    shield::Object,
+    shield::{BudgetState, Name, Object, PROTOCOL, Reply, Request},
+    telemetry::Counts,
 };
 use futures_channel::oneshot;
+use futures_util::FutureExt;
 use std::{
     cell::{Cell, RefCell},
     collections::{BTreeMap, VecDeque},
@@ -168,6 +170,17 @@ impl Fleet {
         let ((object, owner), (sender, receiver)) = (self.wake(hosted), oneshot::channel());
         self.executor.spawn(&owner, Box::pin(async move { drop(sender.send(object.handle(message).await)) }));
         Some(receiver.await.map_err(|_| retryable("Durable Object reset.")))
+    }
+
+    pub(super) fn budget(self: &Rc<Self>) -> Option<BudgetState> {
+        let name = Name::OriginBudget;
+        let (object, owner) = self.objects.all.borrow().get(&name.to_string())?.awake(self.now())?;
+        let host = Machine { fleet: self.clone(), place: Place::new(0), owner };
+        let message = Blob::frame(&host, PROTOCOL, &(name, Request::Budget), &Blob::default());
+        match object.handle(message).now_or_never()?.unframe::<(Reply, Counts)>(PROTOCOL)? {
+            ((Reply::Budget(state), _), _) => Some(state),
+            _ => None,
+        }
     }
 
     pub(super) fn object_loads(&self) -> Vec<ObjectLoad> {

@@ -58,6 +58,15 @@ pub enum Event {
         /// The status code, unless the caller hung up.
         status: Option<u16>,
     },
+    /// An isolate or an object has called an object.
+    Called {
+        /// Where the caller is.
+        data_centre: u32,
+        /// The name of the object that is called.
+        object: String,
+        /// The name of the call.
+        label: &'static str,
+    },
     /// An isolate or an object has written to the log.
     Logged(String),
 }
@@ -149,7 +158,7 @@ impl Totals {
                 self.peak_origin_concurrency = self.peak_origin_concurrency.max(self.origin_concurrency);
             }
             Event::FetchEnded { .. } => self.origin_concurrency -= 1,
-            Event::Waiting { .. } | Event::Logged(_) => {}
+            Event::Waiting { .. } | Event::Called { .. } | Event::Logged(_) => {}
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     cache::Cache,
     platform::{Fault, Host},
     policy::{Span, Time},
-    shield::{Mark, Name},
+    shield::{BudgetState, Mark, Name},
 };
 use futures_channel::oneshot;
 use std::{cell::Ref, collections::BTreeMap, rc::Rc};
@@ -89,11 +89,16 @@ impl World {
 
     /// Sends `count` GETs for one page now, each to a random isolate.
     pub fn burst(&mut self, count: u32, key: u32) {
-        let request = self.pages.entry(key).or_insert_with(|| Rc::new(Request::page(key)));
         for _ in 0..count {
             let isolate = self.arrivals.isolate(self.isolates.len() as u32);
-            self.isolates[isolate as usize].accept(&self.fleet, request, None);
+            self.visit(isolate, key);
         }
+    }
+
+    /// Sends one GET for a page now, to an isolate of the caller's choice.
+    pub fn visit(&mut self, isolate: u32, key: u32) {
+        let request = self.pages.entry(key).or_insert_with(|| Rc::new(Request::page(key))).clone();
+        self.isolate(isolate).accept(&self.fleet, &request, None);
     }
 
     /// Sends one request now.
@@ -185,6 +190,11 @@ impl World {
     /// Every object that has been used, by name.
     pub fn objects(&self) -> Vec<ObjectLoad> {
         self.fleet.object_loads()
+    }
+
+    /// The origin's budget and breaker, unless their object is asleep. Looking takes no time and wakes nothing.
+    pub fn budget(&self) -> Option<BudgetState> {
+        self.fleet.budget()
     }
 
     /// An object's storage.
