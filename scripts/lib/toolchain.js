@@ -117,7 +117,9 @@ async function ensureWasmBindgen() {
   prependPath(prefix);
   if (found()) return;
   say(`compiling wasm-bindgen ${version} into ${prefix} (once, a minute or two)`);
-  await run("cargo", ["install", "--locked", "--debug", "--force", "--root", prefix, `wasm-bindgen-cli@${version}`]);
+  // Unoptimised, it compiles several times sooner; without debug information, it is far smaller.
+  const how = ["--locked", "--debug", "--config=profile.dev.debug=false", "--force", "--root", prefix];
+  await run("cargo", ["install", ...how, `wasm-bindgen-cli@${version}`]);
 }
 
 const hasNode = () => atLeast(outputOf("node", "--version"), MIN_NODE);
