@@ -10,7 +10,7 @@ use super::{
 use crate::{
     platform::Host,
     policy::{Phase, Span},
-    shield::Standing,
+    shield::{Priority, Standing},
 };
 use std::{cell::Cell, rc::Rc};
 
@@ -141,9 +141,10 @@ impl Visit {
         }
     }
 
-    /// Whether `held` can be served without waiting.
+    /// Whether `held` can be served without waiting. A warm-up is there to wait for a fresh entry.
     pub(super) fn is_servable(&self, held: &Held) -> bool {
-        matches!(self.phase(held), Phase::Fresh | Phase::Stale)
+        let phase = self.phase(held);
+        phase == Phase::Fresh || (phase == Phase::Stale && self.lookup.priority != Priority::Warm)
     }
 
     fn serve(self: &Rc<Self>, held: &Rc<Held>, tier: Tier, place: Place) -> Outcome {
