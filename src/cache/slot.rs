@@ -65,6 +65,9 @@ impl Leader {
                 Admission::Refused(_) => break Denied::Yielded,
             }
         };
+        if let Denied::Refused(failure) = &denied {
+            cache.telemetry.failure(host, failure.cause.name(), &failure.message);
+        }
         Err(denied)
     }
 
