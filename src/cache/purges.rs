@@ -249,6 +249,11 @@ impl Cache {
     /// credential, without the shard knowing.
     pub fn invalidate(self: &Rc<Self>, host: &Host, url: &str, unseen: bool) {
         let (now, mark) = (host.now(), Mark::url(url));
+        // An entry that was filled while the shield was down is unknown to its shard too.
+        let is_live = |held: &Rc<Held>| {
+            now < held.entry.meta.windows.keep_until && self.purges.standing(held) <= Standing::SoftPurged
+        };
+        let unseen = unseen || self.held_variants(url).iter().any(is_live);
         let last_told = self.purges.written.borrow().peek(&mark).map(|write| write.told);
         let scheduled = last_told.filter(|told| *told > now);
         let told = scheduled.unwrap_or(last_told.map_or(now, |told| now.max(told + INVALIDATE_GAP)));

@@ -14,7 +14,7 @@ pub const MAX_RECORDS: usize = 4096;
 
 /// One thing that is purged, as a 64-bit hash. A collision purges too much, never too little.
 /// The hash is part of the stored format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Mark {
     /// A URL under either scheme, or the name of a value.
     Url(u64),
@@ -34,6 +34,11 @@ fn hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
     hasher.finish()
 }
 
+/// `/café`, `/caf%c3%a9` and `/caf%C3%A9` are three keys, but whoever purges one means them all.
+fn decoded(url: &str) -> impl Iterator<Item = u8> {
+    percent_encoding::percent_decode_str(without_scheme(url).unwrap_or(url))
+}
+
 fn without_scheme(url: &str) -> Option<&str> {
     url.strip_prefix("https://").or_else(|| url.strip_prefix("http://"))
 }
@@ -41,7 +46,7 @@ fn without_scheme(url: &str) -> Option<&str> {
 impl Mark {
     /// Every variant of a URL as keyed, or the value of this name.
     pub fn url(url: &str) -> Mark {
-        Mark::Url(hash(without_scheme(url).unwrap_or(url).bytes()))
+        Mark::Url(hash(decoded(url)))
     }
 
     /// Every entry with this tag, in any letter case.
@@ -56,8 +61,23 @@ impl Mark {
 
     /// Every URL that starts with `prefix`, such as `example.com/blog`.
     pub fn prefix(prefix: &str) -> Mark {
-        let prefix = without_scheme(prefix).unwrap_or(prefix);
-        Mark::Prefix(prefix.len() as u32, hash(prefix.bytes()))
+        Mark::Prefix(decoded(prefix).count() as u32, hash(decoded(prefix)))
+    }
+
+    /// Every mark that covers an entry, in order.
+    fn covering(url: &str, tags: &[String]) -> Vec<Mark> {
+        let mut marks = vec![Mark::Everything, Mark::url(url)];
+        marks.extend(tags.iter().map(|tag| Mark::tag(tag)));
+        if without_scheme(url).is_some() {
+            marks.push(Mark::host(crate::http::Url::split(url).host()));
+            let mut hasher = fnv::FnvHasher::default();
+            marks.extend(decoded(url).zip(1..).map(|(byte, length)| {
+                hasher.write_u8(byte);
+                Mark::Prefix(length, hasher.finish())
+            }));
+        }
+        marks.sort();
+        marks
     }
 }
 
@@ -107,21 +127,17 @@ impl Journal {
 
     /// What the records after the number `after` do to an entry.
     pub fn standing(&self, meta: &Meta, after: u64) -> Standing {
+        self.effect(&meta.url, &meta.tags, after)
+    }
+
+    fn effect(&self, url: &str, tags: &[String], after: u64) -> Standing {
         let unmatched = if after < self.floor { Standing::Unverifiable } else { Standing::Valid };
         let records = self.after(after);
         if records.is_empty() {
             return unmatched;
         }
-        let address = without_scheme(&meta.url);
-        let mut marks = vec![Mark::Everything, Mark::url(&meta.url)];
-        marks.extend(address.map(|_| Mark::host(crate::http::Url::split(&meta.url).host())));
-        marks.extend(meta.tags.iter().map(|tag| Mark::tag(tag)));
-        let matches = |record: &&Record| match record.mark {
-            Mark::Prefix(length, prefix) => address
-                .and_then(|address| address.as_bytes().get(..length as usize))
-                .is_some_and(|start| hash(start.iter().copied()) == prefix),
-            mark => marks.contains(&mark),
-        };
+        let marks = Mark::covering(url, tags);
+        let matches = |record: &&Record| marks.binary_search(&record.mark).is_ok();
         let effect = |record: &Record| if record.soft { Standing::SoftPurged } else { Standing::Purged };
         records.iter().filter(matches).map(effect).fold(unmatched, Standing::max)
     }
@@ -168,4 +184,63 @@ impl Journal {
 /// Whether a purge could name `text` as a tag.
 pub fn is_tag(text: &str) -> bool {
     (1..=1024).contains(&text.len()) && !text.contains(',') && text.trim() == text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PAGE: &str = "https://example.com:8443/caf%c3%a9/menu?day=1";
+
+    #[test]
+    fn a_mark_covers_what_it_names_and_nothing_else() {
+        let cases = [
+            (Mark::url("http://example.com:8443/caf%C3%A9/menu?day=1"), PAGE, true),
+            (Mark::url("https://example.com:8443/caf%c3%a9/menu"), PAGE, false),
+            (Mark::prefix("https://example.com:8443/café"), PAGE, true),
+            (Mark::prefix(PAGE), PAGE, true),
+            (Mark::prefix("https://example.com:8443/tea"), PAGE, false),
+            (Mark::prefix("value "), "value user", false),
+            (Mark::host("example.com"), PAGE, true),
+            (Mark::host("www.example.com"), PAGE, false),
+            (Mark::tag("MENU"), PAGE, true),
+            (Mark::tag("men"), PAGE, false),
+            (Mark::Everything, "value user", true),
+        ];
+        for (mark, url, covers) in cases {
+            let mut journal = Journal::default();
+            journal.append(7, &[mark], false);
+            let effect = |after| journal.effect(url, &["Menu".into()], after);
+            assert_eq!(effect(6) == Standing::Purged, covers, "{mark:?} on {url}");
+            assert_eq!(effect(7), Standing::Valid, "a later fill is spared");
+        }
+    }
+
+    #[test]
+    fn a_later_soft_purge_does_not_undo_a_hard_one() {
+        let mut journal = Journal::default();
+        journal.append(1, &[Mark::url(PAGE)], false);
+        journal.append(2, &[Mark::url(PAGE)], true);
+        assert_eq!(journal.effect(PAGE, &[], 0), Standing::Purged);
+        assert_eq!(journal.effect(PAGE, &[], 1), Standing::SoftPurged);
+    }
+
+    #[test]
+    fn a_copy_that_follows_the_news_equals_the_journal_and_trimming_revives_nothing() {
+        let (mut journal, mut copy) = (Journal::default(), Journal::default());
+        let mut random = fastrand::Rng::with_seed(5);
+        journal.append(1, &[Mark::url(PAGE)], false);
+        for number in 2..300 {
+            journal.append(number, &vec![Mark::Tag(number); random.usize(1..=MAX_MARKS)], random.bool());
+            if let Some(old) = journal.overflow() {
+                journal.trim(old.span().1);
+            }
+            assert!(journal.records() <= MAX_RECORDS);
+            assert!(journal.effect(PAGE, &[], 0) >= Standing::Unverifiable);
+            if random.u8(..8) == 0 {
+                copy.apply(journal.news(copy.span().1));
+                assert_eq!(copy, journal);
+            }
+        }
+    }
 }

@@ -9,7 +9,7 @@
 use super::{Journal, MAX_MARKS, Mark, Name, Purge, Reply, Request, object::Context};
 use crate::{
     platform::{Fault, Write},
-    policy::Span,
+    policy::{Span, Time},
     telemetry::{Counts, merge},
 };
 use futures_util::future::join_all;
@@ -20,8 +20,10 @@ use std::{
 
 /// The version of the rows above. They are users' data: a new version must read this one.
 const JOURNAL_FORMAT: u8 = 1;
-/// Counts are saved this long after they change, which is before an idle object loses its memory.
-const SAVE_AFTER: Span = Span::secs(5);
+/// Counts are saved at most this often, which is before an idle object loses its memory.
+const SAVE_EVERY: Span = Span::secs(5);
+/// Lets a reply leave first, since a write holds back every reply until it is safe.
+const SAVE_DELAY: Span = Span(10);
 
 type StoredPurge = (u64, Vec<Mark>, bool);
 
@@ -31,6 +33,7 @@ pub(super) struct Ledger {
     trimming: Cell<bool>,
     counts: RefCell<Counts>,
     saving: Cell<bool>,
+    saved: Cell<Time>,
 }
 
 impl Ledger {
@@ -44,15 +47,32 @@ impl Ledger {
         journal.trim(storage.row("floor")?.map_or(Ok(0), |row| row.require(JOURNAL_FORMAT))?);
         let counts: Counts =
             storage.row("counts")?.and_then(|row| row.decode(JOURNAL_FORMAT)).unwrap_or_default();
-        let (trimming, saving) = Default::default();
-        Ok(Rc::new(Ledger { context, journal: journal.into(), trimming, counts: counts.into(), saving }))
+        let (trimming, saving, saved) = Default::default();
+        Ok(Rc::new(Ledger {
+            context,
+            journal: journal.into(),
+            trimming,
+            counts: counts.into(),
+            saving,
+            saved,
+        }))
     }
 
     pub(super) fn sync(self: &Rc<Self>, after: u64, counts: Counts, totals: bool) -> Reply {
         merge(&mut self.counts.borrow_mut(), counts);
-        if !self.saving.replace(true) {
+        if totals {
+            // A total that was shown must survive a restart: Prometheus reads any fall as a reset to zero.
+            self.save_counts();
+        } else if !self.saving.replace(true) {
+            // A pending timer keeps the object billed, so a quiet site saves at once.
+            let pause =
+                (self.saved.get() + SAVE_EVERY - self.context.host.now()).clamp(SAVE_DELAY, SAVE_EVERY);
             let ledger = self.clone();
-            self.context.host.spawn(Box::pin(async move { ledger.save_counts().await }));
+            self.context.host.spawn(Box::pin(async move {
+                ledger.context.host.sleep(pause).await;
+                ledger.saving.set(false);
+                ledger.save_counts();
+            }));
         }
         Reply::Journal(
             self.journal.borrow().news(after),
@@ -60,10 +80,9 @@ impl Ledger {
         )
     }
 
-    async fn save_counts(&self) {
+    fn save_counts(&self) {
         let Context { host, storage, telemetry, .. } = &*self.context;
-        host.sleep(SAVE_AFTER).await;
-        self.saving.set(false);
+        self.saved.set(host.now());
         if let Err(fault) =
             storage.write(vec![Write::put("counts", JOURNAL_FORMAT, &*self.counts.borrow(), None)])
         {

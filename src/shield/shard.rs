@@ -88,7 +88,8 @@ impl Shard {
             });
             fill.holder.set(Some(holder));
             if holder.ticket == ask.ticket {
-                return Ok(Reply::Lease { number: holder.number, journal: self.journal.get() }.into());
+                let journal = self.journal.get().max(self.shelf.swept()?);
+                return Ok(Reply::Lease { number: holder.number, journal }.into());
             }
             fill.waited.set(true);
             if now >= deadline {

@@ -93,7 +93,8 @@ impl Shelf {
             .filter_map(|row| row.decode(FORMAT)))
     }
 
-    fn swept(&self) -> Result<u64, Fault> {
+    /// The purge number up to which every entry here has been checked.
+    pub(super) fn swept(&self) -> Result<u64, Fault> {
         if self.swept.get().is_none() {
             self.swept.set(Some(self.storage.row("swept")?.and_then(|row| row.decode(FORMAT)).unwrap_or(0)));
         }
