@@ -2,14 +2,23 @@
 
 use super::{A_URL, Call, Refusal, synthetic::Synthetic, typed_url};
 use crate::{
-    cache::{Hold, Identity, Meta, Scope, Verdict},
+    cache::{Answer, Bypass, Failure, Hold, Identity, Meta, Scope, Verdict},
     http::{Target, Url},
     policy::{Phase, Time},
     settings::Field,
     shield::{Name, Reply, Request, Standing},
 };
-use serde_json::{Map, Value, json};
+use futures_util::future::join;
+use serde_json::{Value, json};
 use std::rc::Rc;
+
+/// One stored entry of the URL.
+struct Variant {
+    meta: Rc<Meta>,
+    bytes: usize,
+    state: &'static str,
+    tiers: Vec<&'static str>,
+}
 
 impl Call<'_> {
     pub(super) async fn inspect(&self) -> Result<Value, Refusal> {
@@ -19,68 +28,44 @@ impl Call<'_> {
         let target = Target::of_url(&cache.settings, &url);
         let page = cache.address(&target.url, &target.url, &target.url).page;
         let shard = Name::Shard(page.bucket(cache.settings.shards));
-        drop(cache.sync_from_shield(host, false).await);
-        let (shelved, marker, shield) = match cache.link.ask(&**host, shard, &Request::Inspect(page)).await {
-            Ok(Reply::Entries(entries, marker)) => (entries, marker, json!(shard.to_string())),
-            _ => (Vec::new(), None, Value::Null),
+        let (reply, _) = join(
+            cache.link.ask(&**host, shard, &Request::Inspect(page)),
+            cache.sync_from_shield(host, false),
+        )
+        .await;
+        let (shelved, hold, shard) = match reply {
+            Ok(Reply::Entries(entries, hold)) => (entries, hold, Some(shard.to_string())),
+            _ => (Vec::new(), None, None),
         };
 
         let now = host.now();
-        let held = cache.held_variants(&target.url);
-        let mut variants: Vec<(Rc<Meta>, usize, Vec<&str>)> =
-            shelved.into_iter().map(|(meta, size)| (meta, size, vec!["shield"])).collect();
-        for entry in held.iter().map(|held| &held.entry) {
-            match variants.iter_mut().find(|(meta, ..)| meta.version == entry.meta.version) {
-                Some((_, _, tiers)) => tiers.insert(0, "memory"),
-                None => variants.push((entry.meta.clone(), entry.body.len(), vec!["memory"])),
+        let variant = |meta: Rc<Meta>, bytes, tier| Variant {
+            state: state(&meta, cache.standing(&meta), now),
+            meta,
+            bytes,
+            tiers: vec![tier],
+        };
+        let mut variants: Vec<Variant> =
+            shelved.into_iter().map(|(meta, bytes)| variant(meta, bytes, "shield")).collect();
+        for entry in cache.held_variants(&target.url).iter().map(|held| &held.entry) {
+            match variants.iter_mut().find(|variant| variant.meta.version == entry.meta.version) {
+                Some(variant) => variant.tiers.insert(0, "memory"),
+                None => variants.push(variant(entry.meta.clone(), entry.body.len(), "memory")),
             }
         }
-        let states: Vec<&str> =
-            variants.iter().map(|(meta, ..)| state(meta, cache.standing(meta), now)).collect();
-        let served = states.iter().find(|state| matches!(**state, "fresh" | "stale" | "soft-purged"));
         let bypass = Target::of(&cache.settings, &*request).err();
-        let why = match (bypass, served, marker.or_else(|| cache.hold(page, Scope::Personal, now)), states.first()) {
-            (Some(bypass), ..) => format!("Not cached: the settings send it past the cache ({}).", bypass.name()),
-            (_, Some(state), ..) => format!("Cached, and {state}."),
-            (_, _, Some((Hold::Pass(reason), scope)), _) => {
-                let whom = if scope == Scope::Personal { " to a request with cookies or credentials" } else { "" };
-                format!("Not cached: the origin's last answer{whom} could not be stored ({}).", reason.name())
-            }
-            (_, _, Some((Hold::BackOff(failure), _)), _) => format!("Not cached: the last fill failed. {failure}"),
-            (.., Some(state)) => format!("Not served from the cache: what is stored is {state}. The next request refills it."),
-            _ => "Not cached: nothing is stored, and nobody has asked for it in the last 30 seconds. A probe shows what the origin would allow.".into(),
-        };
-        let answer = if probe { Some(self.proxy.probe(host, request).await) } else { None };
-        let origin = match answer {
-            None => Value::Null,
-            Some(Err(failure)) => json!({ "cacheable": false, "reason": failure.cause.name() }),
-            Some(Ok((status, Verdict::Shared(terms)))) => {
-                json!({ "status": status, "cacheable": true, "lifetime": terms.lifetime.fresh.whole_secs(), "vary": terms.vary, "tags": terms.tags })
-            }
-            Some(Ok((status, Verdict::Uncacheable(reason, _)))) => {
-                json!({ "status": status, "cacheable": false, "reason": reason.name() })
-            }
-            Some(Ok((status, _))) => json!({ "status": status, "cacheable": false, "reason": "status" }),
-        };
-        let describe = |((meta, size, tiers), state): (&(Rc<Meta>, usize, Vec<&str>), &&str)| {
-            let mut variant = describe(meta, now);
-            variant.extend([
-                ("state".into(), json!(state)),
-                ("bytes".into(), json!(size)),
-                ("tiers".into(), json!(tiers)),
-            ]);
-            Value::Object(variant)
-        };
+        let hold = hold.or_else(|| cache.hold(page, Scope::Personal, now));
+        let (cached, why) = explain(bypass, &variants, hold, shard.is_some());
         Ok(json!({
             "url": url,
             "key": target.url,
             "key_headers": target.rule.key_headers,
             "rule": cache.settings.rules.iter().position(|rule| Rc::ptr_eq(rule, target.rule)),
-            "shard": shield,
-            "cached": bypass.is_none() && served.is_some(),
+            "shard": shard,
+            "cached": cached,
             "why": why,
-            "variants": variants.iter().zip(&states).map(describe).collect::<Vec<_>>(),
-            "origin": origin,
+            "variants": variants.iter().map(|variant| variant.describe(now)).collect::<Vec<_>>(),
+            "origin": if probe { describe_answer(self.proxy.probe(host, request).await) } else { Value::Null },
         }))
     }
 
@@ -119,26 +104,68 @@ fn state(meta: &Meta, standing: Standing, now: Time) -> &'static str {
     }
 }
 
-/// An entry without its body, its headers, or the request values that selected it, which may be private.
-fn describe(meta: &Meta, now: Time) -> Map<String, Value> {
-    let seconds = |at: Time| json!((at - now).0 as f64 / 1000.0);
-    let open_to = match meta.open_to {
-        Identity::Anonymous => "requests without cookies or credentials",
-        Identity::Cookies => "requests without credentials",
-        Identity::Credentials => "all requests",
+/// Whether a request for the URL would be answered from the cache, and why.
+fn explain(
+    bypass: Option<Bypass>,
+    variants: &[Variant],
+    hold: Option<(Hold, Scope)>,
+    shard_answered: bool,
+) -> (bool, String) {
+    let served = variants.iter().find(|variant| matches!(variant.state, "fresh" | "stale" | "soft-purged"));
+    let why = match (bypass, served, hold, variants.first()) {
+        (Some(bypass), ..) => format!("the settings send it past the cache ({}).", bypass.name()),
+        (_, Some(variant), ..) => return (true, format!("Cached, and {}.", variant.state)),
+        (_, _, Some((Hold::Pass(reason), scope)), _) => {
+            let whom =
+                if scope == Scope::Personal { " to a request with cookies or credentials" } else { "" };
+            format!("the origin's last answer{whom} could not be stored ({}).", reason.name())
+        }
+        (_, _, Some((Hold::BackOff(failure), _)), _) => format!("the last fill failed. {failure}"),
+        (.., Some(variant)) => format!("what is stored is {}. The next request refills it.", variant.state),
+        _ if shard_answered => "nothing is stored. A probe shows what the origin would allow.".into(),
+        _ => "this isolate holds nothing, and no shield answered for the others.".into(),
     };
-    let windows = &meta.windows;
-    let fields = [
-        ("status", json!(meta.status)),
-        ("age", json!(windows.age(now))),
-        ("refresh_due_in", seconds(windows.due)),
-        ("fresh_for", seconds(windows.expires)),
-        ("stale_while_revalidate_for", seconds(windows.stale_until)),
-        ("stale_if_error_for", seconds(windows.error_until)),
-        ("fill_cost_ms", json!(meta.cost.0)),
-        ("vary", json!(meta.vary)),
-        ("tags", json!(meta.tags)),
-        ("open_to", json!(open_to)),
-    ];
-    fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    (false, format!("Not cached: {why}"))
+}
+
+fn describe_answer(answer: Result<Answer, Failure>) -> Value {
+    let (status, reason) = match answer.map(|answer| (answer.origin_status, answer.verdict)) {
+        Ok((status, Verdict::Shared(terms))) => {
+            let lifetime = terms.lifetime.fresh.whole_secs();
+            return json!({ "status": status, "cacheable": true, "lifetime": lifetime, "vary": terms.vary, "tags": terms.tags });
+        }
+        Ok((status, Verdict::Uncacheable(reason, _) | Verdict::Inconclusive(reason))) => {
+            (Some(status), reason.name())
+        }
+        Ok((status, _)) => (Some(status), "status"),
+        Err(failure) => (None, failure.cause.name()),
+    };
+    json!({ "status": status, "cacheable": false, "reason": reason })
+}
+
+impl Variant {
+    /// The entry without its body, its headers, or the request values that selected it, which may be private.
+    fn describe(&self, now: Time) -> Value {
+        let (meta, windows) = (&self.meta, &self.meta.windows);
+        let seconds = |at: Time| (at - now).0 as f64 / 1000.0;
+        json!({
+            "state": self.state,
+            "status": meta.status,
+            "bytes": self.bytes,
+            "tiers": self.tiers,
+            "age": windows.age(now),
+            "refresh_due_in": seconds(windows.due),
+            "fresh_for": seconds(windows.expires),
+            "stale_while_revalidate_for": seconds(windows.stale_until),
+            "stale_if_error_for": seconds(windows.error_until),
+            "fill_cost_ms": meta.cost.0,
+            "vary": meta.vary,
+            "tags": meta.tags,
+            "open_to": match meta.open_to {
+                Identity::Anonymous => "requests without cookies or credentials",
+                Identity::Cookies => "requests without credentials",
+                Identity::Credentials => "all requests",
+            },
+        })
+    }
 }

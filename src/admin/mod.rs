@@ -68,8 +68,9 @@ fn reply(status: u16, body: &Value) -> Response {
     Response::own(status, "application/json", format!("{body}\n"), "admin")
 }
 
-/// What follows the admin prefix in a path.
+/// What follows the admin prefix in a path. A site's URL with its trailing slash doubles the first one.
 fn route_of(path: &str) -> Option<&str> {
+    let path = if path.starts_with("//") { &path[1..] } else { path };
     let (start, rest) = path.split_at_checked(PREFIX.len())?;
     (start.eq_ignore_ascii_case(PREFIX) && (rest.is_empty() || rest.starts_with('/')))
         .then(|| rest.trim_matches('/'))

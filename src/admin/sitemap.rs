@@ -12,6 +12,9 @@ pub(super) struct Listing {
 pub(super) fn parse(text: &str) -> Result<Listing, String> {
     let text = text.trim_start_matches('\u{feff}').trim();
     let mut listing = Listing::default();
+    if text.is_empty() {
+        return Err("it is empty".into());
+    }
     if !text.starts_with('<') {
         listing.pages =
             text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect();

@@ -6,6 +6,7 @@ use crate::{
     shield::{BudgetState, Name, Reply, Request},
     telemetry::{Counts, LATENCY_BOUNDS},
 };
+use futures_util::future::join;
 use serde_json::{Value, json};
 
 pub(super) const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -25,6 +26,7 @@ const COUNTERS: [(&str, &[&str], &str); 8] = [
 pub(super) struct Stats {
     /// Whether the counts are the fleet's, or only this isolate's because there is no shield to add them up.
     is_fleet: bool,
+    has_shield: bool,
     counts: Counts,
     budget: Option<BudgetState>,
     isolate: Footprint,
@@ -33,18 +35,16 @@ pub(super) struct Stats {
 impl Call<'_> {
     pub(super) async fn stats(&self) -> Stats {
         let cache = &self.proxy.cache;
-        let budget = match cache.link.ask(&**self.host, Name::OriginBudget, &Request::Budget).await {
-            Ok(Reply::Budget(state)) => Some(state),
-            _ => None,
-        };
-        let fleet = cache.sync_from_shield(self.host, true).await.ok();
-        let is_fleet = fleet.is_some();
-        let counts = fleet.unwrap_or_else(|| {
+        let budget = cache.link.ask(&**self.host, Name::OriginBudget, &Request::Budget);
+        let (budget, fleet) = join(budget, cache.sync_from_shield(self.host, true)).await;
+        let budget = if let Ok(Reply::Budget(state)) = budget { Some(state) } else { None };
+        let is_fleet = fleet.is_ok();
+        let counts = fleet.unwrap_or_else(|_| {
             let own = cache.telemetry.take();
             cache.telemetry.absorb(own.clone());
             own
         });
-        Stats { is_fleet, counts, budget, isolate: cache.footprint() }
+        Stats { is_fleet, has_shield: self.host.has_shield(), counts, budget, isolate: cache.footprint() }
     }
 }
 
@@ -95,6 +95,10 @@ impl Stats {
     pub(super) fn prometheus(&self) -> String {
         let mut text = String::new();
         let mut family = |name: &str, kind: &str, help: &str, samples: Vec<String>| {
+            // While the shield is down, one isolate's unreported counts would read as a reset and then a spike.
+            if kind != "gauge" && self.has_shield && !self.is_fleet {
+                return;
+            }
             text += &format!("# HELP herdgate_{name} {help}\n# TYPE herdgate_{name} {kind}\n");
             text.extend(samples.iter().map(|sample| format!("herdgate_{name}{sample}\n")));
         };
@@ -122,11 +126,7 @@ impl Stats {
         ]);
         family("origin_latency_seconds", "histogram", "Time until the origin's headers arrived.", latency);
         let mut gauge = |name, help, value: usize| family(name, "gauge", help, vec![format!(" {value}")]);
-        gauge(
-            "shield_up",
-            "1 if these counts are the fleet's, 0 if they are one isolate's.",
-            self.is_fleet.into(),
-        );
+        gauge("shield_up", "1 if the shield gave the fleet's counts.", self.is_fleet.into());
         gauge("journal_records", "Records in the purge journal.", self.isolate.journal_records);
         if let Some(budget) = &self.budget {
             gauge("fills_in_flight", "Fills that hold a slot in the origin budget.", budget.in_flight);

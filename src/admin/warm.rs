@@ -5,7 +5,7 @@
 
 use super::{A_URL, Call, MAX_BODY, Refusal, sitemap, synthetic::Synthetic, typed_url};
 use crate::{
-    cache::{Cause, Content, Outcome, Staleness, Trace},
+    cache::{Cause, Content, Failure, Outcome, Staleness, Trace},
     http::{Url, decoder},
     platform::Body,
     policy::Span,
@@ -15,9 +15,10 @@ use crate::{
 use serde_json::{Value, json};
 use std::rc::Rc;
 
-/// A fill takes up to nine subrequests, and one more for each second that it lasts.
+/// A fill takes about ten subrequests, and two more for every two seconds that it lasts.
 const BATCH: u32 = 3;
-const TIME_PER_URL: Span = Span(1_500);
+/// No URL is started once the call has used this much time per URL of its batch, so only one can be slow.
+const TIME_PER_URL: Span = Span(600);
 const MAX_FILES: usize = 10_000;
 /// sitemaps.org allows 50,000 URLs a file.
 const MAX_LISTED: usize = 50_000;
@@ -34,13 +35,36 @@ struct Progress {
 }
 
 impl Progress {
-    /// `retry` says that the origin was busy, and that trying again later can work.
-    fn fail(&mut self, url: &str, (reason, retry): Problem) {
-        self.failed.push(json!({ "url": url, "reason": reason, "retry": retry }));
+    fn fail(&mut self, url: &str, kind: &str, Problem { reason, retry }: Problem) {
+        self.failed.push(json!({ "url": url, "kind": kind, "reason": reason, "retry": retry }));
     }
 }
 
-type Problem = (String, bool);
+struct Problem {
+    reason: String,
+    /// Whether the origin was busy, so that trying again later can work.
+    retry: bool,
+}
+
+impl Problem {
+    fn lasting(reason: impl Into<String>) -> Problem {
+        Problem { reason: reason.into(), retry: false }
+    }
+
+    fn status(status: u16) -> Problem {
+        Problem {
+            reason: format!("the origin answered with status {status}"),
+            retry: matches!(status, 429 | 503),
+        }
+    }
+}
+
+impl From<Failure> for Problem {
+    fn from(Failure { cause, message, retry_after }: Failure) -> Problem {
+        let retry = retry_after.is_some() || matches!(cause, Cause::OverBudget | Cause::BreakerOpen);
+        Problem { reason: message, retry }
+    }
+}
 
 impl Call<'_> {
     pub(super) async fn warm(&self) -> Result<Value, Refusal> {
@@ -61,25 +85,27 @@ impl Call<'_> {
             return Err(Refusal(400, "there is nothing to warm: give files or sitemap".into()));
         }
 
+        // A warm-up often follows a purge that this isolate has not heard of yet.
+        drop(self.proxy.cache.sync_from_shield(self.host, false).await);
+        let deadline = self.host.now() + TIME_PER_URL.times(batch.into());
         let mut progress = Progress::default();
         let mut done = 0;
         if let Some(sitemap) = &sitemap {
             match self.list(sitemap, depth).await {
                 Ok(listing) => self.queue(listing, (batch, depth), &mut files, &mut progress),
-                Err(problem) => progress.fail(sitemap, problem),
+                Err(problem) => progress.fail(sitemap, "sitemap", problem),
             }
         }
-        let deadline = self.host.now() + TIME_PER_URL.times(batch.into());
         for url in files.iter().take(batch as usize - usize::from(sitemap.is_some())) {
+            if (done > 0 || sitemap.is_some()) && self.host.now() >= deadline {
+                break;
+            }
             match self.warm_one(url).await {
                 Ok(true) => progress.warmed += 1,
                 Ok(false) => progress.already_cached += 1,
-                Err(problem) => progress.fail(url, problem),
+                Err(problem) => progress.fail(url, "page", problem),
             }
             done += 1;
-            if self.host.now() >= deadline {
-                break;
-            }
         }
         let Progress { warmed, already_cached, failed, mut next } = progress;
         next.extend(
@@ -111,57 +137,63 @@ impl Call<'_> {
                 Some(url) => {
                     progress.next.push(json!({ "sitemap": url, "batch": batch, "depth": depth + 1 }))
                 }
-                None => progress.fail(listed, ("it is not a URL on this site's host".into(), false)),
+                None => progress.fail(
+                    listed,
+                    if is_page { "page" } else { "sitemap" },
+                    Problem::lasting("it is not a URL on this site's host"),
+                ),
             }
         }
     }
 
-    async fn get(&self, url: &str) -> Result<(Trace, Content), Problem> {
+    fn request_for(&self, url: &str) -> Result<Rc<Synthetic>, Problem> {
         let request = Rc::new(Synthetic { url: url.to_owned(), operator: self.request.clone() });
-        if super::is_admin(&*request) {
-            return Err(("it is an admin route".into(), false));
-        }
-        match self.proxy.read(self.host, request, Priority::Warm).await {
-            Err(bypass) => Err((format!("it bypasses the cache ({})", bypass.name()), false)),
-            Ok((Outcome { result: Err(failure), .. }, _)) => {
-                Err((failure.message, matches!(failure.cause, Cause::OverBudget | Cause::BreakerOpen)))
-            }
-            Ok((Outcome { trace, result: Ok(content) }, _)) => Ok((trace, content)),
-        }
+        if super::is_admin(&*request) { Err(Problem::lasting("it is an admin route")) } else { Ok(request) }
     }
 
     /// Says whether the URL had to be filled.
     async fn warm_one(&self, url: &str) -> Result<bool, Problem> {
-        let (trace, content) = self.get(url).await?;
+        let read = self.proxy.read(self.host, self.request_for(url)?, Priority::Warm).await;
+        let (Outcome { trace, result }, _) =
+            read.map_err(|bypass| Problem::lasting(format!("it bypasses the cache ({})", bypass.name())))?;
+        let content = result?;
         match (trace, &content.body) {
-            (Trace::Stale(Staleness::OnError), _) => {
-                Err(("the origin is busy or failing; a stale copy remains".into(), true))
-            }
-            _ if content.status >= 400 => {
-                Err((format!("the origin answered with status {}", content.status), false))
-            }
+            (Trace::Stale(Staleness::OnError), _) => Err(Problem {
+                reason: "the origin is busy or failing; a stale copy remains".into(),
+                retry: true,
+            }),
+            _ if content.status >= 400 => Err(Problem::status(content.status)),
+            (Trace::Unstored(_, status @ 300..400, _), _) => Err(Problem::lasting(format!(
+                "it is a redirect (status {status}) that cannot be cached; warm its target"
+            ))),
             (Trace::Unstored(_, _, reason), _) => {
-                Err((format!("it is not cacheable ({})", reason.name()), false))
+                Err(Problem::lasting(format!("it is not cacheable ({})", reason.name())))
             }
             (_, Body::Stream(chunks)) if chunks.whole().await.is_none() => {
-                Err(("its body broke off or is too large to store".into(), false))
+                Err(Problem::lasting("its body broke off or is too large to store"))
             }
             _ => Ok(!matches!(trace, Trace::Hit(_))),
         }
     }
 
     async fn list(&self, url: &str, depth: u32) -> Result<sitemap::Listing, Problem> {
-        let unusable = |why: String| (format!("the sitemap cannot be used: {why}"), false);
+        let unusable = |why: String| Problem::lasting(format!("the sitemap cannot be used: {why}"));
         if depth >= MAX_DEPTH {
             return Err(unusable(format!("more than {} index files or redirects lead to it", MAX_DEPTH - 1)));
         }
-        let (_, Content { status, headers, mut body, .. }) = self.get(url).await?;
+        let request = self.request_for(url)?;
+        let Content { status, headers, mut body, .. } =
+            match self.proxy.read(self.host, request.clone(), Priority::Warm).await {
+                Ok((outcome, _)) => outcome.result?,
+                // A rule often keeps the sitemap itself out of the cache.
+                Err(_) => self.proxy.probe(self.host, request).await?.content,
+            };
         match (status, headers.value("location")) {
             (200, _) => {}
             (300..400, Some(location)) => {
                 return Ok(sitemap::Listing { sitemaps: vec![location.to_owned()], pages: Vec::new() });
             }
-            _ => return Err(unusable(format!("the origin answered with status {status}"))),
+            _ => return Err(Problem::status(status)),
         }
         if let Some(decoder) = headers.value("content-encoding").and_then(decoder) {
             body = self.request.decode(body, decoder).map_err(unusable)?;
@@ -173,9 +205,9 @@ impl Call<'_> {
             bytes = body.collect(&**self.host, MAX_SITEMAP).await.map_err(unusable)?;
         }
         let listing = sitemap::parse(&String::from_utf8_lossy(&bytes.to_vec())).map_err(unusable)?;
-        if listing.pages.len() + listing.sitemaps.len() > MAX_LISTED {
-            return Err(unusable(format!("it lists more than {MAX_LISTED} URLs")));
+        match listing.pages.len() + listing.sitemaps.len() {
+            ..=MAX_LISTED => Ok(listing),
+            _ => Err(unusable(format!("it lists more than {MAX_LISTED} URLs"))),
         }
-        Ok(listing)
     }
 }

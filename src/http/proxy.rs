@@ -5,7 +5,7 @@ use super::{
     fetcher::Fetcher, forward,
 };
 use crate::{
-    cache::{Ask, Bypass, Cache, Cause, Content, Failure, Held, Lookup, Outcome, Source, Trace, Verdict},
+    cache::{Answer, Ask, Bypass, Cache, Cause, Content, Failure, Held, Lookup, Outcome, Source, Trace},
     platform::{Body, Host, within},
     policy::Time,
     shield::Priority,
@@ -77,7 +77,7 @@ impl Proxy {
     }
 
     /// What the origin allows for a request, from one fetch that is not stored.
-    pub async fn probe(&self, host: &Host, request: Rc<dyn Origin>) -> Result<(u16, Verdict), Failure> {
+    pub async fn probe(&self, host: &Host, request: Rc<dyn Origin>) -> Result<Answer, Failure> {
         let lookup = Target::of_url(&self.cache.settings, request.url()).lookup(Priority::Warm);
         let (fetcher, sent) = (self.fetcher(host, request, lookup), host.now());
         let fetch = fetcher.fetch(Ask::Fill { stored: None, anonymous: true });
@@ -91,7 +91,7 @@ impl Proxy {
             sent,
             &fetcher.lookup.url,
         );
-        answer.map(|answer| (answer.origin_status, answer.verdict))
+        answer
     }
 
     fn fetcher(&self, host: &Host, request: Rc<dyn Origin>, lookup: Lookup) -> Rc<Fetcher> {
