@@ -1,0 +1,177 @@
+// Requests a second on one isolate, by wrk. Contenders take turns, so that they share the machine's moods.
+
+import { execFile } from "node:child_process";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { promisify } from "node:util";
+import { Failure, root, say } from "../scripts/lib/process.js";
+import { targetDir } from "../scripts/lib/stamp.js";
+import { FLOORS, PEERS, inLanes, page, start, zipf } from "./contenders.js";
+import { median, percent } from "./report.js";
+
+/** @typedef {import("./contenders.js").Rig} Rig */
+/**
+ * @typedef {object} Scenario
+ * @property {string} name
+ * @property {string[]} [rivals] Who runs beside Herdgate.
+ * @property {number} [size]
+ * @property {Record<string, string>} [request] Request headers, on top of a browser's.
+ * @property {Record<string, string>} [response]
+ * @property {object} [settings]
+ * @property {number} [status]
+ * @property {string[]} [paths]
+ * @property {(rig: Rig) => Promise<unknown>} [prepare] Runs on Herdgate once it is warm.
+ */
+
+const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 7);
+const BROWSER = {
+  "user-agent": "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/156.0.0.0 Safari/537.36",
+  accept: "text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,*/*;q=0.8",
+  "accept-encoding": "gzip, deflate, br, zstd",
+  "accept-language": "en-GB,en;q=0.9",
+  referer: "https://www.example.test/",
+  "sec-ch-ua": '"Chromium";v="156", "Not A(Brand";v="99"',
+  "sec-ch-ua-mobile": "?0",
+  "sec-ch-ua-platform": '"Linux"',
+  "sec-fetch-dest": "document",
+  "sec-fetch-mode": "navigate",
+  "sec-fetch-site": "same-origin",
+  "upgrade-insecure-requests": "1",
+};
+const PATH = "/blog/2026/how-to-stop-a-stampede";
+const COOKIES = { cookie: "_ga=GA1.2.1234567890.1700000000; _gid=GA1.2.987654321.1700000000; _fbp=fb.1.1700000000.42" };
+
+/** @param {Rig} rig */
+async function purgeOtherPages(rig) {
+  for (let batch = 0; batch < 100; batch++) {
+    const files = Array.from({ length: 1000 }, (_, i) => `/gone/${batch}/${i}`);
+    const reply = await rig.fetch("/_herdgate/purge", { method: "POST", headers: rig.admin, body: JSON.stringify({ files }) });
+    if (reply.status !== 200) throw new Error(reply.text);
+  }
+}
+
+/** @type {Scenario[]} */
+const SIZES = [
+  { name: "2 KB", rivals: [...FLOORS, ...PEERS] },
+  { name: "100 KB", size: 100_000, rivals: [...FLOORS, ...PEERS] },
+  { name: "1 MB", size: 1_000_000, rivals: [...FLOORS, ...PEERS] },
+];
+
+/** @type {Scenario[]} */
+const KINDS = [
+  { name: "Plain" },
+  { name: "After 100,000 purges of other pages", prepare: purgeOtherPages },
+  { name: "Cookies, checked against `bypass_cookies`", request: COOKIES, settings: { bypass_cookies: ["wordpress_logged_in_*", "session"] } },
+  { name: "Cookies, on a lifetime from a rule", request: COOKIES, response: { "cache-control": "public" }, settings: { ttl: "1h" } },
+  { name: "`Vary: Accept-Language`", response: { vary: "Accept-Language" } },
+  { name: "50 rules, none matching", settings: { rules: Array.from({ length: 50 }, (_, i) => ({ path: [`/section-${i}/*`, `*.ext${i}`], ttl: 60 })) } },
+  { name: "304", request: { "if-none-match": '"v1"' }, status: 304 },
+  { name: "Range", request: { range: "bytes=100-1099" }, status: 206 },
+  { name: "10,000 Zipf-distributed keys", size: 1000, paths: zipf(10_000, 50_000).map((rank) => `/item/${rank}`) },
+];
+
+/**
+ * @param {Rig} rig
+ * @param {Record<string, string>} headers
+ * @param {string} pathsFile
+ */
+async function wrk(rig, headers, pathsFile) {
+  const flags = Object.entries({ host: rig.options.host, ...headers }).flatMap(([name, value]) => ["-H", `${name === "host" ? "Host" : name}: ${value}`]);
+  const args = ["-t1", "-c16", "-d1s", "-s", join(root, "bench/load.lua"), ...flags, rig.at(0).url, "--", pathsFile];
+  const { stdout } = await promisify(execFile)("wrk", args).catch((error) => {
+    throw error.code === "ENOENT" ? new Failure("this needs wrk: apt-get install wrk, or brew install wrk") : error;
+  });
+  if (/Non-2xx|Socket errors/.test(stdout)) throw new Error(`requests failed under load:\n${stdout}`);
+  return Number(/Requests\/sec:\s+([\d.]+)/.exec(stdout)?.[1]);
+}
+
+/**
+ * Each contender's requests a second, and Herdgate's share of the best of `baselines`, as medians over rounds.
+ * @param {Scenario} scenario
+ * @param {string[]} baselines
+ */
+async function race(scenario, baselines) {
+  const { rivals = baselines, size = 2048, request, response, settings, status = 200, paths = [PATH] } = scenario;
+  say(`throughput: ${scenario.name}`);
+  const headers = { ...BROWSER, ...request };
+  const pathsFile = join(targetDir, "bench-paths.txt");
+  writeFileSync(pathsFile, paths.join("\n"));
+  const answer = page(size, 3600, response);
+  /** @type {Map<string, Rig>} */
+  const rigs = new Map();
+  try {
+    for (const name of ["Herdgate", ...rivals]) {
+      const rig = await start(name, { bare: true, settings });
+      rigs.set(name, rig);
+      rig.origin.on("/*", (/** @type {{ headers: Record<string, string> }} */ call) => {
+        rig.origin.calls.length = 0;
+        if (call.headers["if-none-match"]) return { ...answer, status: 304, body: undefined };
+        if (!call.headers.range) return answer;
+        return { status: 206, headers: { ...answer.headers, "content-range": `bytes 100-1099/${size}` }, body: answer.body.slice(100, 1100) };
+      });
+      const distinct = [...new Set(paths)];
+      await inLanes(distinct.length, 16, async (/** @type {number} */ i) => {
+        const reply = await rig.fetch(distinct[i], { headers });
+        if (reply.status !== status || (status === 200 && reply.text !== answer.body)) throw new Error(`${name} gave a wrong answer: ${reply.status}`);
+      });
+      if (name === "Herdgate") await scenario.prepare?.(rig);
+      // The runtime optimises hot code as it runs.
+      await wrk(rig, headers, pathsFile);
+      await wrk(rig, headers, pathsFile);
+    }
+    /** @type {Record<string, number>[]} */
+    const rounds = [];
+    for (let round = 0; round < ROUNDS; round++) {
+      const order = round % 2 ? [...rigs].reverse() : [...rigs];
+      rounds.push({});
+      for (const [name, rig] of order) rounds[round][name] = await wrk(rig, headers, pathsFile);
+    }
+    const rate = (/** @type {string} */ name) => median(rounds.map((round) => round[name]));
+    const [best] = baselines.toSorted((a, b) => rate(b) - rate(a));
+    return { rate, baseline: rate(best), share: median(rounds.map((round) => round.Herdgate / round[best])) };
+  } finally {
+    await Promise.all([...rigs.values()].map((rig) => rig.close()));
+  }
+}
+
+/** @returns {Promise<import("./report.js").Table>} */
+export async function hits() {
+  const results = [];
+  for (const scenario of SIZES) results.push(await race(scenario, FLOORS));
+  /** @type {[string, number[]][]} */
+  const rates = [["Floor", results.map(({ baseline }) => baseline)]];
+  for (const name of ["Herdgate", ...PEERS]) rates.push([name, results.map(({ rate }) => rate(name))]);
+  return {
+    name: "hits",
+    rows: [
+      ["Requests a second", ...SIZES.map(({ name }) => name)],
+      ...rates.map(([name, values]) => [name, ...values]),
+      ["**Herdgate's share of the floor**", ...results.map(({ share }) => `**${percent(share)}**`)],
+    ],
+    plot: { title: "Hits a second on one isolate, 2 KB body", bars: rates.map(([name, [small]]) => [name, small]) },
+  };
+}
+
+/** @returns {Promise<import("./report.js").Table>} */
+export async function kinds() {
+  const rows = [];
+  for (const scenario of KINDS) {
+    const { rate, baseline, share } = await race(scenario, ["floor (bytes)"]);
+    rows.push([scenario.name, rate("Herdgate"), baseline, percent(share)]);
+  }
+  return { name: "kinds", rows: [["Kind of hit", "Herdgate", "Floor", "Share"], ...rows] };
+}
+
+/** @returns {Promise<import("./report.js").Table>} */
+export async function bypass() {
+  const rows = [];
+  for (const scenario of [
+    { name: "Bypassed by a rule, 2 KB", settings: { bypass: true } },
+    { name: "Bypassed by a rule, 100 KB", size: 100_000, settings: { bypass: true } },
+    { name: "`Cache-Control: private`, 2 KB", response: { "cache-control": "private" } },
+  ]) {
+    const { rate, baseline, share } = await race(scenario, ["forward"]);
+    rows.push([scenario.name, rate("Herdgate"), baseline, percent(share)]);
+  }
+  return { name: "bypass", rows: [["Requests a second", "Herdgate", "Only forwards", "Share"], ...rows] };
+}

@@ -1,0 +1,21 @@
+// The floor: the origin's response from a map, with nothing checked. BODY picks how the bytes are held.
+
+import { forward } from "./shared.js";
+
+/** @type {Map<string, { body: BodyInit | null, init: ResponseInit }>} */
+const responses = new Map();
+
+/** @type {ExportedHandler<import("./shared.js").Env & { BODY: "bytes" | "blob" | "text" }>} */
+export default {
+  fetch(request, env) {
+    const known = responses.get(request.url);
+    if (known) return new Response(known.body, known.init);
+    return forward(request, env).then(async (response) => {
+      const body = response.status === 304 ? null : await response[env.BODY]();
+      const init = { status: response.status, headers: new Headers(response.headers) };
+      for (const name of ["connection", "keep-alive", "content-length", "cache-tag"]) init.headers.delete(name);
+      responses.set(request.url, { body, init });
+      return new Response(body, init);
+    });
+  },
+};
