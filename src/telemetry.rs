@@ -31,7 +31,7 @@ pub fn merge(counts: &mut Counts, more: Counts) {
 pub struct Telemetry {
     memory_hits: Cell<u64>,
     counts: RefCell<Counts>,
-    logged: RefCell<BTreeMap<&'static str, (Time, u64)>>,
+    logged: RefCell<fnv::FnvHashMap<&'static str, (Time, u64)>>,
 }
 
 impl Telemetry {

@@ -6,9 +6,9 @@ use crate::{
     policy::{Span, Time},
     shield::LEASE,
 };
+use fnv::FnvHashMap;
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
     rc::Rc,
 };
 
@@ -39,7 +39,9 @@ pub(super) enum Own {
     Error(Content),
 }
 
+#[derive(Default)]
 pub(super) struct Flight {
+    number: u64,
     ending: RefCell<Option<Ending>>,
     ended: Bell,
     /// A request that the runtime cancels never drops its futures, so leaders prove that they are alive.
@@ -77,16 +79,12 @@ impl Flight {
 
 #[derive(Default)]
 pub(super) struct Flights {
-    /// Every flight whose leader is still at work. Those with an id can be joined.
-    flying: RefCell<BTreeMap<FlightKey, Rc<Flight>>>,
+    /// Every flight whose leader is still at work, by its number.
+    flying: RefCell<FnvHashMap<u64, Rc<Flight>>>,
+    /// The numbers of those that can be joined.
+    open: RefCell<FnvHashMap<Id, u64>>,
+    last_number: Cell<u64>,
     next_reaping: Cell<Time>,
-    unnamed: Cell<u64>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum FlightKey {
-    Open(Id),
-    Closed(u64),
 }
 
 impl Flights {
@@ -94,7 +92,7 @@ impl Flights {
     pub(super) fn get(&self, id: Id, now: Time) -> Option<Rc<Flight>> {
         self.flying
             .borrow()
-            .get(&FlightKey::Open(id))
+            .get(self.open.borrow().get(&id)?)
             .filter(|flight| now < flight.alive_until.get())
             .cloned()
     }
@@ -102,36 +100,25 @@ impl Flights {
     /// Starts a flight that others can join by `id`, or with no id, one for its leader alone.
     pub(super) fn start(&self, id: Option<Id>, now: Time) -> Rc<Flight> {
         self.reap(now);
-        let flight = Rc::new(Flight {
-            ending: RefCell::default(),
-            ended: Bell::default(),
-            alive_until: Cell::new(now + LEASE),
-            crowded: Cell::default(),
-            own: RefCell::default(),
-            spool: RefCell::default(),
-        });
-        let key = id.map_or_else(|| self.closed_key(), FlightKey::Open);
-        let dead = self.flying.borrow_mut().insert(key, flight.clone());
-        self.flying.borrow_mut().extend(dead.map(|dead| (self.closed_key(), dead)));
+        let number = self.last_number.get() + 1;
+        self.last_number.set(number);
+        let flight = Rc::new(Flight { number, alive_until: Cell::new(now + LEASE), ..Flight::default() });
+        self.flying.borrow_mut().insert(number, flight.clone());
+        self.open.borrow_mut().extend(id.map(|id| (id, number)));
         flight
     }
 
-    fn closed_key(&self) -> FlightKey {
-        FlightKey::Closed(self.unnamed.replace(self.unnamed.get() + 1))
-    }
-
     /// Lets nobody else join `flight`.
-    pub(super) fn close(&self, id: Id, flight: &Rc<Flight>) {
-        let mut flying = self.flying.borrow_mut();
-        if flying.get(&FlightKey::Open(id)).is_some_and(|open| Rc::ptr_eq(open, flight)) {
-            flying.remove(&FlightKey::Open(id));
-            flying.insert(self.closed_key(), flight.clone());
+    pub(super) fn close(&self, id: Id, flight: &Flight) {
+        let mut open = self.open.borrow_mut();
+        if open.get(&id) == Some(&flight.number) {
+            open.remove(&id);
         }
     }
 
     /// Forgets a flight whose leader has finished.
-    pub(super) fn land(&self, flight: &Rc<Flight>) {
-        self.flying.borrow_mut().retain(|_, other| !Rc::ptr_eq(other, flight));
+    pub(super) fn land(&self, flight: &Flight) {
+        self.flying.borrow_mut().remove(&flight.number);
     }
 
     /// Gives back the memory of flights whose leaders are long dead.
@@ -147,6 +134,7 @@ impl Flights {
             }
             alive
         });
+        self.open.borrow_mut().retain(|_, number| self.flying.borrow().contains_key(number));
     }
 
     pub(super) fn count(&self) -> usize {

@@ -9,11 +9,8 @@ use crate::{
     platform::{Bell, Blob, Body, Chunks, Host, Task, within},
     policy::Span,
 };
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, VecDeque},
-    rc::Rc,
-};
+use fnv::FnvHashMap;
+use std::{cell::RefCell, collections::VecDeque, rc::Rc};
 
 /// How far the origin may run ahead of the slowest reader of a spilled body.
 const WINDOW: usize = 1 << 20;
@@ -39,7 +36,7 @@ struct State {
     spilled: bool,
     end: End,
     /// Each reader's offset. Reader 0 is the leader.
-    readers: BTreeMap<u32, usize>,
+    readers: FnvHashMap<u32, usize>,
     last_reader: u32,
 }
 

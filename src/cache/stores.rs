@@ -6,8 +6,9 @@ use crate::{
     policy::{Span, Time},
     telemetry::Telemetry,
 };
+use fnv::FnvHashMap;
 use quick_cache::unsync;
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+use std::{cell::RefCell, rc::Rc};
 
 const READ_TIMEOUT: Span = Span::secs(1);
 const WRITE_TIMEOUT: Span = Span::secs(5);
@@ -20,7 +21,7 @@ const KEEP: (Span, Span) = (Span::secs(60), Span::secs(366 * 86_400));
 /// One isolate's or shard's view of the stores.
 pub struct Stores {
     telemetry: Rc<Telemetry>,
-    resting: RefCell<BTreeMap<(Store, &'static str), Time>>,
+    resting: RefCell<FnvHashMap<(Store, &'static str), Time>>,
     kv_written: RefCell<unsync::Cache<Id, Time>>,
 }
 

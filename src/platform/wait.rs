@@ -9,7 +9,6 @@ use crate::policy::Span;
 use futures_util::future::{Either, select};
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
     pin::pin,
 };
 
@@ -29,10 +28,13 @@ pub async fn alongside<T>(work: impl Future<Output = T>, chore: impl Future<Outp
     }
 }
 
+type Wake = Box<dyn FnOnce()>;
+
 /// Wakes requests that wait for something to change.
 #[derive(Default)]
 pub struct Bell {
-    listeners: RefCell<BTreeMap<u64, Box<dyn FnOnce()>>>,
+    /// In the order of their ids.
+    listeners: RefCell<Vec<(u64, Wake)>>,
     next: Cell<u64>,
 }
 
@@ -41,13 +43,13 @@ impl Bell {
     pub async fn wait(&self, platform: &dyn Platform, limit: Span) -> bool {
         let (wake, woken) = platform.signal();
         let listener = Listener { bell: self, id: self.next.replace(self.next.get() + 1) };
-        self.listeners.borrow_mut().insert(listener.id, wake);
+        self.listeners.borrow_mut().push((listener.id, wake));
         within(platform, limit, woken).await.is_some()
     }
 
     /// Wakes everyone who waits, in the order in which they came.
     pub fn ring(&self) {
-        self.listeners.take().into_values().for_each(|wake| wake());
+        self.listeners.take().into_iter().for_each(|(_, wake)| wake());
     }
 }
 
@@ -59,8 +61,9 @@ struct Listener<'a> {
 
 impl Drop for Listener<'_> {
     fn drop(&mut self) {
-        let wake = self.bell.listeners.borrow_mut().remove(&self.id);
-        if let Some(wake) = wake {
+        let position = self.bell.listeners.borrow().binary_search_by_key(&self.id, |(id, _)| *id);
+        if let Ok(position) = position {
+            let (_, wake) = self.bell.listeners.borrow_mut().remove(position);
             wake();
         }
     }

@@ -8,7 +8,7 @@ use crate::{
     policy::{Span, Time, backoff},
 };
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
 /// How many different URLs must fail, with no success between, to raise a suspicion.
 const SUSPICIOUS: usize = 5;
@@ -56,7 +56,7 @@ pub(super) enum Test {
 #[derive(Default)]
 pub(super) struct Breaker {
     state: State,
-    failed: BTreeSet<Id>,
+    failed: Vec<Id>,
     trusted_until: Time,
     canaries: VecDeque<String>,
 }
@@ -116,7 +116,9 @@ impl Breaker {
                 self.open(probes.saturating_add(1), retry_after, now);
             }
             (Report::Failed(page, _), State::Closed | State::Ramping { .. }) if now >= self.trusted_until => {
-                self.failed.insert(page);
+                if !self.failed.contains(&page) {
+                    self.failed.push(page);
+                }
                 if self.failed.len() >= SUSPICIOUS {
                     self.failed.clear();
                     self.state = State::Suspicious;

@@ -8,6 +8,7 @@ use crate::{
     cache::{Cause, Failure},
     policy::{Span, Time},
 };
+use fnv::FnvHashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -103,9 +104,9 @@ type Position = (Priority, u64);
 #[derive(Default)]
 pub(super) struct Budget {
     limits: Limits,
-    slots: BTreeMap<u64, Slot>,
+    slots: FnvHashMap<u64, Slot>,
     queue: BTreeMap<Position, Queued>,
-    positions: BTreeMap<u64, Position>,
+    positions: FnvHashMap<u64, Position>,
     arrivals: u64,
     /// The millisecond from which the rate allows another fill.
     next_start: f64,

@@ -10,8 +10,8 @@ use crate::{
     platform::{Fault, Storage, Write},
     policy::{Span, Time},
 };
+use fnv::{FnvHashMap, FnvHashSet};
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
 
 /// How many objects share the counters. It is part of the stored format and no setting, so that no change of
 /// settings can hide a share or send a retry to a shard that has not seen its id.
@@ -50,7 +50,7 @@ pub(super) fn add(
     now: Time,
 ) -> Result<(), Fault> {
     let (this_period, last_period) = (period_prefix(now, 0), period_prefix(now, 1));
-    let mut new_ids = BTreeSet::new();
+    let mut new_ids = FnvHashSet::default();
     let mut is_new = |id: String| -> Result<bool, Fault> {
         let known =
             storage.row(&format!("{this_period}{id}"))?.or(storage.row(&format!("{last_period}{id}"))?);
@@ -58,7 +58,7 @@ pub(super) fn add(
     };
     let batch_is_new =
         increments.iter().any(|increment| increment.id.is_none()) && is_new(format!("\n{batch:x}"))?;
-    let mut sums = BTreeMap::<String, i64>::new();
+    let mut sums = FnvHashMap::<String, i64>::default();
     for Increment { name, by, id } in increments {
         if id.map_or(Ok(batch_is_new), |id| is_new(format!("{name}\n{id}")))? {
             let sum = sums.entry(name).or_default();

@@ -5,13 +5,14 @@ use crate::{
     platform::{Bell, Platform},
     policy::Time,
 };
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+use fnv::FnvHashMap;
+use std::{cell::RefCell, rc::Rc};
 
 /// A budget and the callers that wait on it.
 #[derive(Default)]
 pub struct Gate {
     budget: RefCell<Budget>,
-    callers: RefCell<BTreeMap<u64, Rc<Bell>>>,
+    callers: RefCell<FnvHashMap<u64, Rc<Bell>>>,
 }
 
 impl Gate {

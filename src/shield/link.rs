@@ -6,9 +6,9 @@ use crate::{
     policy::{Span, Time},
     telemetry::{Counts, Telemetry},
 };
+use fnv::FnvHashMap;
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
     rc::Rc,
 };
 
@@ -32,7 +32,7 @@ new_sqlite_classes = ["HerdgateShield"]"#;
 pub struct Link {
     telemetry: Rc<Telemetry>,
     resting_until: Cell<Time>,
-    heard: RefCell<BTreeMap<Name, Time>>,
+    heard: RefCell<FnvHashMap<Name, Time>>,
 }
 
 impl Link {

@@ -17,7 +17,7 @@ use std::{fmt, rc::Rc};
 pub const PROTOCOL: u8 = 1;
 
 /// An object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Name {
     /// The owner of a share of the keys.
     Shard(u32),

@@ -10,9 +10,9 @@ use crate::{
     platform::{Bell, Blob, Fault, Store},
     policy::{Span, Time},
 };
+use fnv::FnvHashMap;
 use std::{
     cell::{Cell, OnceCell, RefCell},
-    collections::BTreeMap,
     rc::Rc,
 };
 
@@ -41,7 +41,7 @@ pub(super) struct Shard {
     pub(super) shelf: Shelf,
     stores: Stores,
     holds: Holds,
-    fills: RefCell<BTreeMap<Id, Rc<Fill>>>,
+    fills: RefCell<FnvHashMap<Id, Rc<Fill>>>,
     last_number: Cell<u64>,
     /// The last purge that any caller knew of.
     journal: Cell<u64>,

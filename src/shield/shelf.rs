@@ -174,26 +174,24 @@ impl Shelf {
         Ok(true)
     }
 
-    /// Evicts the older half of one small sample after another. That needs no index, and an index would
+    /// Evicts the oldest of one small sample after another. That needs no index, and an index would
     /// double the rows written, which are billed.
     fn make_room(&self, bytes: u64, now: Time) -> Result<(), Fault> {
-        for _ in 0..256 {
+        for _ in 0..1024 {
             if self.storage.size() + bytes <= self.budget {
                 break;
             }
-            let rows = self.storage.page("e/", &self.hand.borrow(), 8)?;
+            let rows = self.storage.page("e/", &self.hand.borrow(), 4)?;
             let from_start =
                 self.hand.replace(rows.last().map(|row| row.key.clone()).unwrap_or_default()).is_empty();
             if rows.is_empty() && from_start {
                 break;
             }
-            let mut sample: Vec<(Option<Stored>, String)> =
-                rows.into_iter().map(|row| (row.decode(FORMAT), row.key)).collect();
-            sample.sort_by_key(|(stored, _)| {
+            let sample = rows.into_iter().map(|row| (row.decode::<Stored>(FORMAT), row.key));
+            let oldest = sample.min_by_key(|(stored, _)| {
                 stored.as_ref().filter(|stored| now < stored.until).map(|stored| stored.version)
             });
-            sample.truncate(sample.len().div_ceil(2));
-            for (stored, key) in sample {
+            if let Some((stored, key)) = oldest {
                 stored.map_or(Ok(()), |stored| self.forget(stored.page, stored.until, now))?;
                 self.storage.write(vec![Write::Delete(key)])?;
             }
