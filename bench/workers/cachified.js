@@ -10,7 +10,7 @@ let cache;
 /** @type {ExportedHandler<import("./shared.js").Env>} */
 export default {
   async fetch(request, env, ctx) {
-    cache ??= cloudflareKvCacheAdapter({ kv: env.HERDGATE_KV });
+    cache ??= cloudflareKvCacheAdapter({ kv: /** @type {any} */ (env.HERDGATE_KV) });
     const { body, headers } = await cachified({
       key: request.url,
       cache,
