@@ -26,8 +26,18 @@ pub(super) struct View {
 
 impl View {
     pub(super) fn new(request: js::Request) -> View {
-        View { headers: request.headers(), method: request.method(), url: request.url(), request }
+        View { headers: request.headers(), method: request.method(), url: tidy(request.url()), request }
     }
+}
+
+/// Resolves dot segments. The runtime hands over the path as it was sent and resolves them only in `fetch`,
+/// where `/%2e%2e/x` would leave `ORIGIN`'s base path, and `/a/../b` would be fetched under the rule for `/a`.
+fn tidy(url: String) -> String {
+    let bytes = url.as_bytes();
+    let suspect = bytes.iter().enumerate().take_while(|(_, byte)| **byte != b'?').any(|(at, byte)| {
+        matches!((byte, &bytes[at + 1..]), (b'\\', _) | (b'/', [b'.', ..] | [b'%', b'2', b'e' | b'E', ..]))
+    });
+    if suspect { resolve(&url, None).unwrap_or(url) } else { url }
 }
 
 /// The strings of an iterable in one crossing. No header holds a line break.
