@@ -275,6 +275,8 @@ class Rig {
 
   #disconnect() {
     for (const client of [...this.isolates, this.#objects]) client?.disconnect();
+    this.isolates = [];
+    this.#objects = undefined;
   }
 
   async close() {

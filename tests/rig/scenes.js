@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { barrier, useRig } from "./index.js";
+import { barrier, paced, sleep, useRig } from "./index.js";
 
 /** A script whose bodies are "v1", "v2" and so on. */
 export const versioned = (cacheControl, headers = {}, rest = {}) => (call) => ({
@@ -72,7 +72,33 @@ export async function inLanes(count, width, send) {
   return results;
 }
 
-const RUNTIME_FAULT = /panicked|RuntimeError|had hung|different request|waitUntil|Uncaught/i;
+/**
+ * Steady traffic for the test `t`. The clock moves in steps of 100 ms, each once its requests are
+ * answered, so a busy machine changes nothing. HERDGATE_REAL_TIME=1 uses the real clock instead.
+ */
+export async function traffic(t, rig, { perSecond, seconds }, send) {
+  if (process.env.HERDGATE_REAL_TIME) return paced({ perSecond, seconds }, send);
+  await rig.freeze(t);
+  const replies = [];
+  for (let step = 1; step <= seconds * 10; step++) {
+    const first = replies.length;
+    while (replies.length < (step * perSecond) / 10) replies.push(send(replies.length));
+    // A request may itself be waiting for the clock.
+    await Promise.race([Promise.all(replies.slice(first)), sleep(2000, null, { ref: false })]);
+    await rig.advance(100);
+  }
+  await rig.advance(1000);
+  return Promise.all(replies);
+}
+
+/** Resolves `ms` later by the rig's clock. */
+export async function elapse(rig, ms) {
+  const end = rig.now() + ms;
+  while (rig.now() < end) await sleep(2, null, { ref: false });
+}
+
+// The runtime also logs as uncaught the error that cuts a response short when its origin broke off.
+const RUNTIME_FAULT = /panicked|RuntimeError|had hung|different request|waitUntil|Uncaught(?!.*Error: the origin )/i;
 
 /** The last test of a suite. */
 export function testRuntimeIsQuiet(rig) {

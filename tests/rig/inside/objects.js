@@ -57,7 +57,10 @@ export function watchObject(Base, className) {
     }
 
     async #command(name) {
-      if (name === "crash") this.#state.abort("rig: object restarted");
+      if (name === "crash") {
+        for (const task of busy) if (task.object === this.#record.id) busy.delete(task);
+        this.#state.abort("rig: object restarted");
+      }
       const { storage } = this.#state;
       await Object.getPrototypeOf(storage).setAlarm.call(storage, realNow());
       return new Response();
@@ -94,12 +97,7 @@ export const objectReport = () => ({
 export const objectCommands = {
   list,
   async restart(prefix) {
-    const crash = async (record) => {
-      const doomed = [...busy].filter((task) => task.object === record.id);
-      await command(record, "crash").catch(() => {});
-      for (const task of doomed) busy.delete(task);
-    };
-    await Promise.all(list(prefix).map(crash));
+    await Promise.allSettled(list(prefix).map((record) => command(record, "crash")));
   },
   async fireAlarms() {
     const due = list("").filter(({ alarm }) => alarm <= Date.now());
