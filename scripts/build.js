@@ -8,9 +8,9 @@
 // `--check FILE` then checks the settings in a wrangler configuration.
 
 import { parseArgs } from "node:util";
+import { checkConfig } from "../bin/lib/settings.js";
 import { buildDemo, buildPkg, buildWorker } from "./lib/build.js";
 import { Failure } from "./lib/process.js";
-import { checkConfig } from "./lib/settings.js";
 import { withToolchain } from "./lib/toolchain.js";
 
 const TARGETS = new Map([

@@ -8,10 +8,10 @@ import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
+import { checkConfig, checkVars, readDevVars } from "../bin/lib/settings.js";
 import { createDemoOrigin, withDemoSettings } from "../demo/origin.js";
 import { buildDemo, buildPkg } from "./lib/build.js";
 import { Failure, root, waitFor } from "./lib/process.js";
-import { checkConfig, checkVars, readDevVars } from "./lib/settings.js";
 import { withToolchain } from "./lib/toolchain.js";
 
 const HOST = "127.0.0.1";

@@ -4,12 +4,12 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { constants } from "node:os";
 import { fileURLToPath } from "node:url";
+import { Failure } from "../../bin/lib/failure.js";
 
 /** The repository's top folder. */
 export const root = fileURLToPath(new URL("../..", import.meta.url));
 
-/** A failure that is reported by its message alone, with no stack trace. */
-export class Failure extends Error {}
+export { Failure };
 
 /**
  * Reports progress, on stderr so that a command's own output can be piped.

@@ -9,7 +9,7 @@ import { root } from "../../scripts/lib/process.js";
 import { targetDir } from "../../scripts/lib/stamp.js";
 
 const SOURCES = ["Cargo.toml", "Cargo.lock", "package.json", "package-lock.json", "wrangler.toml"];
-const FOLDERS = ["demo", "js", "scripts", "src", "www", "pkg", "dist"];
+const FOLDERS = ["bin", "demo", "js", "scripts", "src", "www", "pkg", "dist"];
 
 let built = false;
 

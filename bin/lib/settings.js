@@ -1,6 +1,6 @@
 // Reads settings as wrangler does, and has the Rust code judge them. Needs pkg/.
 
-import { Failure } from "./process.js";
+import { Failure } from "./failure.js";
 
 /**
  * Fails unless the Worker would accept these variables.
@@ -8,7 +8,7 @@ import { Failure } from "./process.js";
  * @param {string} source where they came from, for the message
  */
 export async function checkVars({ HERDGATE, ORIGIN }, source) {
-  const { check } = await import("../../js/check.js");
+  const { check } = await needed(import("../../js/check.js"), "the wasm is not built: run npm run build");
   try {
     check(asText(HERDGATE), asText(ORIGIN));
   } catch (error) {
@@ -17,15 +17,23 @@ export async function checkVars({ HERDGATE, ORIGIN }, source) {
 }
 
 /**
- * Checks every environment of a wrangler configuration: a build command is not told which one is deployed.
+ * Checks one environment of a wrangler configuration, or else all: a build command is not told which is deployed.
  * @param {string} file
+ * @param {string} [only] the name of an environment
  */
-export async function checkConfig(file) {
-  const top = await readConfig(file);
-  await checkVars(top.vars, file);
-  for (const env of top.definedEnvironments ?? []) {
-    await checkVars((await readConfig(file, env)).vars, `${file} [env.${env}]`);
+export async function checkConfig(file, only) {
+  const named = (await readConfig(file)).definedEnvironments ?? [];
+  if (only && !named.includes(only)) {
+    throw new Failure(`${file} has no environment "${only}". It has: ${named.join(", ") || "none"}`);
   }
+  const checked = [];
+  for (const env of only ? [only] : ["", ...named]) {
+    const config = await readConfig(file, env);
+    const source = env ? `${file} [env.${env}]` : file;
+    await checkVars(config.vars, source);
+    checked.push({ env, source, config });
+  }
+  return checked;
 }
 
 /**
@@ -33,7 +41,7 @@ export async function checkConfig(file) {
  * @param {string} [env] a named environment; the top level if empty
  */
 async function readConfig(file, env = "") {
-  const { unstable_readConfig } = await import("wrangler");
+  const { unstable_readConfig } = await wrangler();
   try {
     return unstable_readConfig({ config: file, env }, { hideWarnings: true });
   } catch (error) {
@@ -48,7 +56,7 @@ async function readConfig(file, env = "") {
  * @returns {Promise<Record<string, unknown>>}
  */
 export async function readDevVars(file) {
-  const { unstable_getVarsForDev } = await import("wrangler");
+  const { unstable_getVarsForDev } = await wrangler();
   const { configPath, vars } = await readConfig(file);
   const bindings = unstable_getVarsForDev(configPath, undefined, vars, undefined, true);
   return Object.fromEntries(Object.entries(bindings).map(([name, { value }]) => [name, value]));
@@ -57,4 +65,19 @@ export async function readDevVars(file) {
 /** @param {unknown} value */
 function asText(value) {
   return typeof value === "string" || value === undefined ? value : JSON.stringify(value);
+}
+
+function wrangler() {
+  return needed(import("wrangler"), "reading a configuration needs wrangler: npm install --save-dev herdgate wrangler");
+}
+
+/**
+ * @template T
+ * @param {Promise<T>} module
+ * @param {string} advice what to do if it is missing
+ */
+function needed(module, advice) {
+  return module.catch((error) => {
+    throw error.code === "ERR_MODULE_NOT_FOUND" ? new Failure(advice) : error;
+  });
 }

@@ -1,0 +1,80 @@
+import { UsageFailure } from "../lib/failure.js";
+import { parse } from "../lib/options.js";
+import { SITE_HELP, SITE_OPTIONS, Site } from "../lib/site.js";
+import { counted, figure, print, printJson, printTable } from "../lib/terminal.js";
+
+export const help = `usage: herdgate stats [OPTIONS]
+
+Shows the fleet's counts since the first deploy. Isolates report up to 30 s
+late, and an idle one only when it next has a request.
+
+${SITE_HELP}`;
+
+/** @typedef {number | { [label: string]: Tree }} Tree */
+
+const SECTIONS = {
+  requests: "Requests",
+  origin_requests: "Origin requests",
+  refreshes: "Background refreshes",
+  admissions: "Answers from the budget",
+  store_operations: "Store operations",
+  object_calls: "Object calls",
+  purges: "Purges",
+  errors: "Errors",
+};
+
+/**
+ * @param {Tree} [tree]
+ * @returns {number}
+ */
+const sum = (tree = 0) => (typeof tree === "number" ? tree : Object.values(tree).map(sum).reduce((a, b) => a + b, 0));
+
+/** @param {Tree} tree */
+const largestFirst = (tree) => Object.entries(tree).toSorted(([, a], [, b]) => sum(b) - sum(a));
+
+/** @param {string[]} args */
+export async function run(args) {
+  const { values, positionals } = parse(args, SITE_OPTIONS);
+  if (positionals.length + Number("site" in values) > 1) throw new UsageFailure("give one site");
+  const site = new Site(values.site ?? positionals[0]);
+  const stats = await site.call("stats");
+  if (values.json) printJson(stats);
+  else describe(site, stats);
+  return 0;
+}
+
+/**
+ * @param {Site} site
+ * @param {any} stats
+ */
+function describe(site, stats) {
+  const { requests, budget, origin_latency: latency } = stats;
+  const [total, spared] = [sum(requests), sum(requests.hit) + sum(requests.stale) + sum(requests.collapsed)];
+  print(`${site.origin}, ${stats.scope === "fleet" ? "whole fleet" : "one isolate only: no shield answered"}`);
+  const rows = [["Journal", counted(stats.isolate.journal_records, "record")]];
+  if (budget) {
+    rows.unshift(["Budget", `${figure(budget.in_flight)} in flight, ${figure(budget.queued)} queued, breaker ${budget.breaker}`]);
+  }
+  if (latency.count > 0) rows.unshift(["Origin", `${figure(Math.round(latency.sum_ms / latency.count))} ms on average${tail(latency)}`]);
+  if (total > 0) rows.unshift(["Spared", `${(Math.floor((1000 * spared) / total) / 10).toFixed(1)}% of requests needed no fetch of their own`]);
+  print("");
+  printTable(rows);
+
+  const sections = Object.entries(SECTIONS).filter(([name]) => name === "requests" || sum(stats[name]) > 0);
+  printTable(
+    sections.flatMap(([name, title]) => [
+      [],
+      [title, sum(stats[name])],
+      ...largestFirst(stats[name]).map(([label, tree]) => {
+        const parts = largestFirst(tree).map(([detail, count]) => `${detail} ${figure(sum(count))}`);
+        return [`  ${label}`, sum(tree), parts.join(", ")];
+      }),
+    ]),
+  );
+}
+
+/** @param {{ count: number, buckets: { within_ms: number, count: number }[] }} latency */
+function tail({ count, buckets }) {
+  const bucket = buckets.find((bucket) => bucket.count >= 0.99 * count);
+  return bucket ? `, 99% within ${figure(bucket.within_ms)} ms` : "";
+}

@@ -1,0 +1,268 @@
+// The herdgate command, run as a user runs it: against the rig, and against a mock site where it must misbehave.
+
+import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
+import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { after, describe, test } from "node:test";
+import { fileURLToPath } from "node:url";
+import { barrier, useRig } from "../rig/index.js";
+import { Origin } from "../rig/origin.js";
+import { versioned, visit } from "../rig/scenes.js";
+import { LONG, range, sitemap } from "./operator.js";
+
+const root = fileURLToPath(new URL("../..", import.meta.url));
+const scratch = mkdtempSync(join(tmpdir(), "herdgate command "));
+after(() => rmSync(scratch, { recursive: true }));
+
+function folder(files = {}) {
+  const path = mkdtempSync(join(scratch, "project-"));
+  for (const [name, content] of Object.entries(files)) writeFileSync(join(path, name), content);
+  return path;
+}
+
+function herdgate(args, { cwd = scratch, env = {}, input = "", program = join(root, "bin/herdgate.js") } = {}) {
+  const options = { cwd, env: { ...process.env, HERDGATE_SITE: "", HERDGATE_TOKEN: "rig-token", ...env } };
+  return new Promise((resolve) => {
+    const done = (error, out, err) => resolve({ status: error?.code ?? 0, out, err });
+    execFile(process.execPath, [program, ...args], options, done).stdin.on("error", () => {}).end(input);
+  });
+}
+
+async function assertFails(run, status, cause) {
+  const result = await run;
+  assert.match(result.err, cause);
+  assert.doesNotMatch(result.err, /^\s+at /m);
+  assert.equal(result.status, status);
+}
+
+describe("against a Worker", async () => {
+  const rig = await useRig({ settings: { beta: 0, rules: [{ path: "/blog/*", ttl: 60 }] } });
+  const { url: site, port } = rig.isolates[0];
+  const run = (args, options) => herdgate([...args, "--site", site], options);
+  const read = (path) => visit(rig, path, { headers: { host: `127.0.0.1:${port}` } });
+
+  test("purge takes every kind of thing, and finds the site in a URL and the token in .dev.vars", async () => {
+    const page = rig.origin.page(versioned(LONG, { "cache-tag": "post" }));
+    const cwd = folder({ ".dev.vars": '\ufeffHERDGATE_TOKEN = "rig-token"\r\nOTHER=1\r\n' });
+    const cases = [
+      [[site + page.path], "1 URL"],
+      [["--prefix", site + page.path], "1 prefix"],
+      [["--site", `127.0.0.1:${port}/`, "--tag", "home, post", "--key", "k"], "2 tags and 1 key"],
+      [["--site", site, "--host", "127.0.0.1"], "1 host"],
+      [["--site", site, "--everything"], "everything"],
+    ];
+    await read(page.path);
+    for (const [index, [args, what]] of cases.entries()) {
+      const result = await herdgate(["purge", ...args], { cwd, env: { HERDGATE_TOKEN: "" } });
+      assert.deepEqual(result, { status: 0, out: `Purged ${what} at ${site}.\n`, err: "" });
+      assert.equal((await read(page.path)).text, `v${index + 2}`);
+    }
+    await run(["purge", page.path, "--soft"]);
+    assert.equal((await read(page.path)).cache.detail, "soft-purged");
+  });
+
+  test("purge splits a long list from a pipe", async () => {
+    const page = rig.origin.page(versioned(LONG));
+    const urls = range(2500, (i) => `${page.path}${i}`);
+    const samples = [0, 999, 1000, 2499].map((i) => urls[i]);
+    for (const url of samples) await read(url);
+    const { purged, ids } = JSON.parse((await run(["purge", "--json"], { input: urls.join("\n") })).out);
+    assert.deepEqual([purged, ids.length], [{ files: 2500 }, 3]);
+    for (const url of samples) assert.equal((await read(url)).cache.stored, true);
+  });
+
+  test("warm follows a sitemap index, retries a busy origin, and lists what failed", async () => {
+    const pages = rig.origin.page(versioned(LONG));
+    const busy = rig.origin.page((call) => (call.n === 1 ? { status: 503 } : versioned(LONG)(call)));
+    const own = rig.origin.page(versioned("private"));
+    rig.origin.on("/index.xml", { body: sitemap(["/a.xml", "/a.xml"].map((path) => site + path), { index: true }) });
+    const urls = [...range(10, (i) => `${pages.path}${i}`), busy.path, own.path].map((path) => site + path);
+    rig.origin.on("/a.xml", (call) => (call.n === 1 ? { status: 503 } : { body: sitemap(urls) }));
+    await read(`${pages.path}0`);
+
+    const { status, out } = await herdgate(["warm", "--sitemap", `${site}/index.xml`]);
+    const lines = [`failed  ${site}${own.path}  it is not cacheable (private)`, `Warmed 10 URLs at ${site}; 1 already cached, 1 failed.`];
+    assert.deepEqual([status, out], [1, `${lines.join("\n")}\n`]);
+    const again = await run(["warm", "--json", ...urls.slice(0, -1)]);
+    assert.deepEqual(JSON.parse(again.out), { success: true, site, warmed: 0, already_cached: 11, failed: [] });
+    assert.equal(again.status, 0);
+  });
+
+  test("stats and inspect are readable, or JSON", async () => {
+    const page = rig.origin.page(versioned(undefined, { "cache-tag": "post-1" }), "/blog");
+    await read(page.path);
+    await read(page.path);
+    const { out } = await run(["inspect", page.path, "--probe"]);
+    for (const line of [/^Cached, and fresh\./, /Rule +rules\[0\]/, /Tags +post-1/, /Probe +200, cacheable for 60 s/]) {
+      assert.match(out, line);
+    }
+    assert.equal(JSON.parse((await run(["inspect", `${page.path}?a=1&b=%2B`, "--json"])).out).url, `${site}${page.path}?a=1&b=%2B`);
+    const { requests } = JSON.parse((await run(["stats", "--json"])).out);
+    assert.match((await run(["stats"])).out, new RegExp(`whole fleet[^]*\n  hit +${requests.hit.memory}  memory`));
+  });
+
+  test("the Worker's refusals are passed on", async () => {
+    await assertFails(run(["stats"], { env: { HERDGATE_TOKEN: "wrong" } }), 1, /refused the token from HERDGATE_TOKEN/);
+    await assertFails(run(["purge", "/blog/*"]), 1, /answered 400: .*under prefixes/);
+    const { out } = await run(["warm", "https://other.example.test/", "--json"]);
+    assert.match(JSON.parse(out).errors[0].message, /other\.example\.test.*but must be/);
+  });
+});
+
+describe("against a mock site", async () => {
+  const mock = new Origin();
+  await mock.listen();
+  after(() => mock.close());
+  const run = (args, options) => herdgate([...args, "--site", mock.url], options);
+  const json = (body, status) => ({ status, headers: { "cache-status": "herdgate; detail=admin" }, body: JSON.stringify(body) });
+  const progress = (changes) => json({ warmed: 0, already_cached: 0, failed: [], next: [], ...changes });
+  const purged = json({ result: { id: "1" } });
+
+  test("a list is read as people save it", async () => {
+    const route = mock.on("/_herdgate/purge", purged);
+    const lists = {
+      "windows.txt": "\ufeff/a\r\n\r\n  /b,c  \r\n/a\r\n",
+      "mac.txt": "/a\r/b,c",
+      "notes.txt": "# to purge\n/a # the old page\n'/b,c'\n",
+      "echoed.txt": "/a /b,c\n",
+      "sheet.csv": 'URL,,\r\n/a,,\r\n,,\r\n"/b,c",,\r\n',
+    };
+    const cwd = folder(lists);
+    for (const name of Object.keys(lists)) {
+      await run(["purge", "--file", name], { cwd });
+      assert.deepEqual(JSON.parse(route.calls.pop().body).files, ["/a", "/b,c"], name);
+    }
+  });
+
+  test("a wrong command line or list is named, and nothing is sent", async () => {
+    mock.resetCounts();
+    const cwd = folder({
+      "urls.txt": "/a\nabout.html\n",
+      "report.csv": "/a,200\n",
+      "report.tsv": "/a\t200\n",
+      "wide.txt": Buffer.from("\ufeff/a\n", "utf16le"),
+      "sitemap.xml": sitemap(["/a"]),
+    });
+    const cases = [
+      [["purge"], 2, /nothing to purge/],
+      [["purge", "--tags", "a"], 2, /Unknown option '--tags'\nThe options are --file, --tag,/],
+      [["purge", "--everything", "/a"], 2, /--everything alone/],
+      [["purge", "urls.txt"], 2, /is a file.*--file urls\.txt/],
+      [["purge", "--file", "urls.txt"], 1, /urls\.txt, line 2: "about\.html" is not a URL/],
+      [["purge", "--file", "report.csv"], 1, /line 1: .* several columns/],
+      [["purge", "--file", "report.tsv"], 1, /line 1: .* more than a URL/],
+      [["purge", "--file", "wide.txt"], 1, /not UTF-8/],
+      [["purge", "--file", "missing.txt"], 1, /cannot read missing\.txt/],
+      [["warm", "--file", "sitemap.xml"], 1, /--sitemap/],
+      [["warm", "/a", "--concurrency", "0"], 2, /--concurrency is "0"/],
+      [["inspect"], 2, /one URL/],
+      [["prge"], 2, /"prge" is not a command/],
+    ];
+    for (const [args, status, cause] of cases) await assertFails(run(args, { cwd }), status, cause);
+    await assertFails(run(["stats"], { env: { HERDGATE_TOKEN: "" } }), 2, /no token/);
+    await assertFails(herdgate(["purge"], { input: `${mock.url}/a` }), 2, /--site/);
+    assert.deepEqual(mock.calls, []);
+  });
+
+  test("a site that is not Herdgate, redirects or breaks off is named, and the token stays with it", async () => {
+    const route = mock.on("/_herdgate/purge", purged);
+    const cases = [
+      [{ body: '{"success":true}' }, /status 200, and not as Herdgate does/],
+      [{ status: 308, headers: { location: `${mock.url}/moved` } }, /redirects to .*\/moved/],
+      [({ response }) => void response.destroy(), /cannot reach http:\/\/127\.0\.0\.1/],
+    ];
+    mock.resetCounts();
+    for (const [script, cause] of cases) {
+      route.script = script;
+      await assertFails(run(["purge", "/a"]), 1, cause);
+    }
+    assert.equal(mock.calls.length, cases.length);
+  });
+
+  test("a purge that fails half-way says how far it got", async () => {
+    mock.on("/_herdgate/purge", ({ n }) => (n === 1 ? purged : json({ errors: [{ message: "down" }] }, 503)));
+    await assertFails(run(["purge"], { input: range(1500, (i) => `/${i}`).join("\n") }), 1, /down\nThe first 1,000 of 1,500/);
+  });
+
+  test("warm keeps to its concurrency, outlasts an outage, and gives up on a URL after its retries", async () => {
+    const gate = barrier();
+    const busy = { url: "/busy", kind: "page", reason: "busy", retry: true };
+    const route = mock.on("/_herdgate/warm", async ({ n, body }) => {
+      if (n === 1) return progress({ failed: [busy], next: range(12, (i) => ({ files: [`/${i}`] })) });
+      await gate.wait();
+      if (String(body).includes("/busy")) return progress({ failed: [busy] });
+      return n === 5 ? { status: 502 } : progress({ warmed: 1 });
+    });
+    mock.resetCounts();
+    const running = run(["warm", "/all", "--concurrency", "3", "--retries", "1", "--json"]);
+    await gate.reached(3);
+    gate.open();
+    const { status, out } = await running;
+    assert.partialDeepStrictEqual(JSON.parse(out), { success: false, warmed: 12, failed: [busy] });
+    assert.deepEqual([status, mock.peak, route.calls.length], [1, 3, 15]);
+  });
+
+  test("terminal escapes from a site or a list stay text", async () => {
+    const text = "a\x1b]0;title\x07\x9b2J\u202e\rb";
+    mock.on("/_herdgate/warm", progress({ failed: [{ url: text, reason: text }] }));
+    mock.on("/_herdgate/purge", json({ errors: [{ message: text }] }, 400));
+    mock.on("/_herdgate/inspect", json({ why: text, key: text, key_headers: [], rule: null, variants: [] }));
+    const results = [
+      await run(["warm", "/a"]),
+      await run(["warm", "/a", "--json"]),
+      await run(["purge", "/a"]),
+      await run(["purge"], { input: text }),
+      await run(["inspect", "/a"]),
+    ];
+    for (const { out, err } of results) {
+      assert.match(out + err, /a\\u001b\]0;title/);
+      assert.doesNotMatch((out + err).replaceAll("\n", ""), /[\p{Cc}\u202e]/u);
+    }
+    assert.equal(JSON.parse(results[1].out).failed[0].url, text);
+  });
+});
+
+test("every command has its own help", async () => {
+  for (const name of ["purge", "warm", "stats", "inspect", "check"]) {
+    const { status, out } = await herdgate([name, "--help"]);
+    assert.deepEqual([status, out.startsWith(`usage: herdgate ${name} `)], [0, true]);
+  }
+});
+
+describe("check, from a package installed in a project", () => {
+  /** The package's own files without the checkout around them, beside wrangler or not. */
+  function install(files, { wrangler = true } = {}) {
+    const cwd = folder(files);
+    const modules = join(cwd, "node_modules");
+    for (const name of ["package.json", "bin", "js", "pkg"]) {
+      cpSync(join(root, name), join(modules, "herdgate", name), { recursive: true });
+    }
+    if (wrangler) symlinkSync(join(root, "node_modules/wrangler"), join(modules, "wrangler"));
+    const program = join(modules, ".bin/herdgate");
+    mkdirSync(dirname(program));
+    symlinkSync(join("../herdgate", JSON.parse(readFileSync(join(root, "package.json"))).bin.herdgate), program);
+    return (...args) => herdgate(["check", ...args], { cwd, program });
+  }
+
+  test("judges every environment, or one, in TOML and in JSON with comments", async () => {
+    const check = install({
+      "wrangler.toml": '\ufeff[vars.HERDGATE]\r\nbeta = 2\r\n[env.bare]\r\n[env.live.vars.HERDGATE]\r\npurge_lagg = "5s"\r\n',
+      "other.jsonc": '{ // a comment\n"vars": { "ORIGIN": "ftp://example.test", }, }',
+    });
+    await assertFails(check(), 1, /wrangler\.toml \[env\.live\]: .*Did you mean purge_lag\?/);
+    const { status, out } = await check("--env", "bare");
+    assert.match(out, /\[env\.bare\]: the settings are valid\.\n.*inherits no vars.*\n.*HERDGATE_SHIELD is not bound/);
+    assert.equal(status, 0);
+    await assertFails(check("--env", "prod"), 1, /no environment "prod"\. It has: bare, live/);
+    await assertFails(check("other.jsonc"), 1, /other\.jsonc: ORIGIN is "ftp:/);
+  });
+
+  test("passes the repository's own configuration, and says what is missing elsewhere", async () => {
+    const { out } = await install({})(root, "--json");
+    assert.equal(JSON.parse(out).success, true);
+    await assertFails(install({})(), 1, /this folder has none of wrangler\.json/);
+    await assertFails(install({ "wrangler.json": "{}" }, { wrangler: false })(), 1, /needs wrangler/);
+  });
+});
