@@ -4,6 +4,9 @@ import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import { barrier, paced, sleep, useRig } from "./index.js";
 
+/** HERDGATE_REAL_TIME=1 asks for measurements against the real clock, which need a quiet machine. */
+export const REAL_TIME = Boolean(process.env.HERDGATE_REAL_TIME);
+
 /** A script whose bodies are "v1", "v2" and so on. */
 export const versioned = (cacheControl, headers = {}, rest = {}) => (call) => ({
   headers: { ...(cacheControl && { "cache-control": cacheControl }), ...headers },
@@ -74,10 +77,10 @@ export async function inLanes(count, width, send) {
 
 /**
  * Steady traffic for the test `t`. The clock moves in steps of 100 ms, each once its requests are
- * answered, so a busy machine changes nothing. HERDGATE_REAL_TIME=1 uses the real clock instead.
+ * answered, so a busy machine changes nothing. With `REAL_TIME`, the real clock sets the pace.
  */
 export async function traffic(t, rig, { perSecond, seconds }, send) {
-  if (process.env.HERDGATE_REAL_TIME) return paced({ perSecond, seconds }, send);
+  if (REAL_TIME) return paced({ perSecond, seconds }, send);
   await rig.freeze(t);
   const replies = [];
   for (let step = 1; step <= seconds * 10; step++) {
