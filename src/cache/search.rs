@@ -118,11 +118,13 @@ impl Leader {
                 .ok()?;
             match packet.reply {
                 Reply::Entry { meta, awaited } => {
+                    // A request that came after this isolate had the entry did not wait for its fill.
+                    let is_news = meta.version > self.held_version();
                     rejected = meta.version;
                     let held = self
                         .adopt(Entry { meta: meta.clone(), body: packet.body.clone() }, Tier::Shield)
                         .await;
-                    if (awaited || waits > 0) && cache.purges.spare(&meta) {
+                    if is_news && (awaited || waits > 0) && cache.purges.spare(&meta) {
                         let spool = Spool::new(cache.memory.clone(), Span::ZERO);
                         spool.pump(host, Body::Whole(packet.body), usize::MAX).await;
                         return Some(Ending::Filled { id: self.place.address.id, meta, spool });
