@@ -10,6 +10,8 @@ pub mod shield;
 #[cfg(feature = "sim")]
 pub mod sim;
 pub mod telemetry;
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod testing;
 #[cfg(feature = "workers")]
 pub mod workers;
 

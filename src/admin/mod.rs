@@ -33,8 +33,6 @@ pub trait Operator: Origin {
     fn body(&self) -> Body;
     /// `reference` as an absolute URL, spelled as a request for it would be, or `None` if it is no URL.
     fn resolve(&self, reference: &str) -> Option<String>;
-    /// `body` with the coding of this decoder undone.
-    fn decode(&self, body: Body, decoder: &'static str) -> Result<Body, String>;
 }
 
 /// A request that was not carried out, in whole or in part.

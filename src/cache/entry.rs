@@ -126,3 +126,6 @@ impl Record {
         (length == body.len()).then_some((record, body))
     }
 }
+
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod properties;

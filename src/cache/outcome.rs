@@ -113,6 +113,8 @@ named! {
         Upgrade = "upgrade",
         /// It asks for a range that no stored body can give.
         Range = "range",
+        /// It has a condition that only the origin may judge, and nothing is stored.
+        Precondition = "precondition",
         /// The settings are invalid.
         Settings = "settings",
     }

@@ -1,33 +1,48 @@
 //! Validators: clients' conditional requests, and the origin's 304s.
 
-use super::{Fields, Headers, Incoming, dates::parse_date, headers::members};
+use super::{Fields, Headers, Incoming, dates::parse_date};
 
 fn opaque(tag: &str) -> &str {
     tag.strip_prefix("W/").unwrap_or(tag)
 }
 
-/// Whether the client has this response already (RFC 9111 section 4.3.2).
-pub(super) fn not_modified(request: &dyn Incoming, headers: &Headers) -> bool {
-    if let Some(tags) = request.header("if-none-match") {
+/// The entity tags in a list. A tag may itself hold a comma.
+fn tags(list: &str) -> impl Iterator<Item = &str> {
+    let mut quoted = false;
+    list.split(move |c| {
+        quoted ^= c == '"';
+        c == ',' && !quoted
+    })
+    .map(str::trim)
+}
+
+/// Whether the client has this response already (RFC 9111 section 4.3.2), and if so whether it knows it by a
+/// weak tag.
+pub(super) fn not_modified(request: &dyn Incoming, headers: &Headers) -> Option<bool> {
+    if let Some(list) = request.header("if-none-match") {
         let ours = headers.value("etag").map(opaque);
-        // A tag may itself hold a comma, so the whole field is tried too.
-        return tags == "*" || members(&tags).chain([tags.as_str()]).any(|tag| Some(opaque(tag)) == ours);
+        return tags(&list)
+            .find(|tag| *tag == "*" || Some(opaque(tag)) == ours)
+            .map(|tag| tag.starts_with("W/"));
     }
-    request.header("if-modified-since").and_then(|since| parse_date(&since)).is_some_and(|since| {
-        headers
-            .value("last-modified")
-            .or(headers.value("date"))
-            .and_then(parse_date)
-            .is_some_and(|modified| modified <= since)
+    let since = request.header("if-modified-since")?;
+    let modified = headers.value("last-modified").or(headers.value("date"))?;
+    (parse_date(modified)? <= parse_date(&since)?).then_some(false)
+}
+
+/// Whether `If-Range` names this very response, by a strong validator (RFC 9110 section 13.1.5). A date is
+/// strong only if the response was made in a later second (section 8.8.2.2).
+pub(super) fn range_applies(request: &dyn Incoming, headers: &Headers) -> bool {
+    let date = |name| headers.value(name).and_then(parse_date);
+    request.header("if-range").is_none_or(|validator| match parse_date(&validator) {
+        Some(asked) => date("last-modified") == Some(asked) && date("date") > Some(asked),
+        None => validator.starts_with('"') && headers.value("etag") == Some(&validator),
     })
 }
 
-/// Whether `If-Range` names this very response, by a strong validator (RFC 9110 section 13.1.5).
-pub(super) fn range_applies(request: &dyn Incoming, headers: &Headers) -> bool {
-    request.header("if-range").is_none_or(|validator| match parse_date(&validator) {
-        Some(date) => headers.value("last-modified").and_then(parse_date) == Some(date),
-        None => !validator.starts_with("W/") && headers.value("etag") == Some(&validator),
-    })
+/// Whether the request has a condition that only the origin may judge (RFC 9111 section 4.3.2).
+pub(super) fn is_for_the_origin(request: &dyn Incoming) -> bool {
+    request.header("if-match").or_else(|| request.header("if-unmodified-since")).is_some()
 }
 
 /// The request headers that ask whether a stored response still holds.

@@ -1,4 +1,4 @@
-//! `Cache-Control` and `CDN-Cache-Control` in a response.
+//! `Cache-Control`, and the targeted fields that replace it, in a response.
 
 use super::{
     Headers,
@@ -6,6 +6,9 @@ use super::{
     headers::{digits, members},
 };
 use crate::policy::Span;
+
+/// The fields that are addressed to this cache, most specific first (RFC 9213 section 2.2).
+const TARGETED: [&str; 2] = ["cloudflare-cdn-cache-control", "cdn-cache-control"];
 
 /// What a response says to a shared cache.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,23 +37,32 @@ pub struct Directives {
     pub stale_while_revalidate: Option<Span>,
     /// `stale-if-error`.
     pub stale_if_error: Option<Span>,
-    /// Whether these come from `CDN-Cache-Control`, which also overrides `Expires`.
+    /// Whether either `stale-*` directive is there, even with no value, as Next.js before 15 sends it.
+    pub allows_stale: bool,
+    /// Whether these come from a targeted field, which also overrides `Expires`.
     pub targeted: bool,
 }
 
 impl Directives {
     /// The directives that govern a response.
     ///
-    /// A valid `CDN-Cache-Control` replaces `Cache-Control` (RFC 9213 section 2.2), with one deliberate
-    /// deviation: `private` and `no-store` count wherever they stand, even in a field that is not valid.
+    /// The first valid targeted field replaces `Cache-Control`, with one deliberate deviation: `private` and
+    /// `no-store` count in whichever field they stand, even one that is not valid or is `Surrogate-Control`.
     pub fn of(headers: &Headers) -> Directives {
-        let mut general = Directives::parse(headers.value("cache-control").unwrap_or_default());
-        general.no_cache |= headers.value("cache-control").is_none()
-            && headers.value("pragma").is_some_and(|pragma| Directives::parse(pragma).no_cache);
-        let Some(field) = headers.value("cdn-cache-control") else { return general };
-        let loose = Directives::parse(field);
-        let (private, no_store) = (general.private || loose.private, general.no_store || loose.no_store);
-        Directives { private, no_store, ..Directives::parse_targeted(field).unwrap_or(general) }
+        let read = |name| Directives::parse(headers.value(name).unwrap_or_default());
+        let general = || {
+            let mut general = read("cache-control");
+            general.no_cache |= TARGETED.iter().any(|name| read(name).no_cache)
+                || (headers.value("cache-control").is_none() && read("pragma").no_cache);
+            general
+        };
+        let targeted = TARGETED.iter().find_map(|name| Directives::parse_targeted(headers.value(name)?));
+        let mut directives = targeted.unwrap_or_else(general);
+        for field in TARGETED.into_iter().chain(["cache-control", "surrogate-control"]).map(read) {
+            directives.private |= field.private;
+            directives.no_store |= field.no_store;
+        }
+        directives
     }
 
     /// Reads a field as senders write it: in any letter case, and split by commas, semicolons or spaces.
@@ -118,10 +130,11 @@ impl Directives {
             "must-understand" => self.must_understand = true,
             "max-age" => seconds(&mut self.max_age),
             "s-maxage" => seconds(&mut self.s_maxage),
-            "stale-while-revalidate" => seconds(&mut self.stale_while_revalidate),
-            "stale-if-error" => seconds(&mut self.stale_if_error),
+            "stale-while-revalidate" if argument.is_some() => seconds(&mut self.stale_while_revalidate),
+            "stale-if-error" if argument.is_some() => seconds(&mut self.stale_if_error),
             _ => {}
         }
+        self.allows_stale |= matches!(name, "stale-while-revalidate" | "stale-if-error");
     }
 }
 

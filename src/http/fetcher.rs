@@ -14,6 +14,11 @@ use std::{cell::Cell, rc::Rc};
 pub trait Origin: Incoming {
     /// Sends this request, changed as `outgoing` says. Dropping the task cancels it.
     fn send(&self, outgoing: Outgoing) -> Task<'_, Result<Fetched, String>>;
+
+    /// `body` with the coding of this decoder undone, where the platform can do that.
+    fn decode(&self, _body: Body, decoder: &'static str) -> Result<Body, String> {
+        Err(format!("there is no {decoder} decoder here"))
+    }
 }
 
 /// The origin's response.

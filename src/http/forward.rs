@@ -34,6 +34,11 @@ pub(super) fn redirects_a_fill(name: &str) -> bool {
     )
 }
 
+/// Whether this header is a proxy's word on where a request came from.
+pub(super) fn is_forwarding(name: &str) -> bool {
+    name == "forwarded" || name.starts_with("x-forwarded-")
+}
+
 /// A request to the origin. Redirects are never followed, and bodies are never decoded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outgoing {
@@ -79,10 +84,11 @@ impl Outgoing {
             set.push(("user-agent", "herdgate".into()));
         }
         let websocket = has("upgrade").is_some_and(|protocol| protocol.eq_ignore_ascii_case("websocket"));
+        // `Expect` has been met: a Worker sends the body on without waiting.
         remove.retain(|name| {
             let hop_by_hop = HOP_BY_HOP.contains(&name.as_str())
                 && !(websocket && matches!(name.as_str(), "upgrade" | "connection"));
-            hop_by_hop || name == "forwarded" || name.starts_with("x-forwarded-") || drops(name)
+            hop_by_hop || is_forwarding(name) || name == "expect" || drops(name)
         });
         Outgoing { url: upstream.locate(url), is_fill: false, remove, set }
     }

@@ -28,3 +28,8 @@ pub use storable::{Exchange, judge, outage};
 pub use target::{Target, Visitor};
 pub use upstream::Upstream;
 pub use url::Url;
+
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod properties;
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod tests;

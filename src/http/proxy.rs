@@ -1,8 +1,8 @@
 //! The HTTP cache: routes a request, reads through the cache, and fits the result to the client.
 
 use super::{
-    Fields, Incoming, Origin, Response, Shape, Target, Upstream, Url, Visitor, cache_status,
-    fetcher::Fetcher, forward,
+    Fields, Incoming, Origin, Response, Shape, Target, Upstream, Url, Visitor, cache_status, coding,
+    conditional, fetcher::Fetcher, forward, range, response::describe_decoded,
 };
 use crate::{
     cache::{Answer, Ask, Bypass, Cache, Cause, Content, Failure, Held, Lookup, Outcome, Source, Trace},
@@ -14,6 +14,9 @@ use std::{cell::Cell, rc::Rc};
 
 const LOOPED: &str = "This request came back to the Herdgate Worker that sent it, so there is no origin behind the cache. \
     Set ORIGIN to the URL of your own server, or deploy on a route of a zone whose DNS points to it.\n";
+
+/// The most that is decoded to cut a range from. Each such request holds its own copy, outside `memory`.
+const MAX_DECODED_FOR_RANGE: usize = 1 << 20;
 
 /// What to do with a request.
 pub enum Route {
@@ -52,7 +55,7 @@ impl Proxy {
                 self.cache.telemetry.memory_hit();
                 Route::Hit(held, shape)
             }
-            None => Route::Bypass(Bypass::Range),
+            None => Route::Read,
         }
     }
 
@@ -106,15 +109,20 @@ impl Proxy {
 
     /// Answers a request through the cache, or says why it must go to the origin as it is.
     pub async fn serve(&self, host: &Host, request: Rc<dyn Origin>) -> Result<(Response, Trace), Bypass> {
+        if request.header("range").is_some_and(|field| !range::is_of_bytes(&field)) {
+            return Err(Bypass::Range);
+        }
         let (Outcome { trace, result }, went_as_sent) =
             self.read(host, request.clone(), Priority::Client).await?;
         let response = match result {
             Ok(mut content) => {
-                let fitted = went_as_sent && content.windows.is_none();
-                let shape = if fitted {
-                    Shape::Whole
-                } else {
-                    fit(&*request, &mut content).await.ok_or(Bypass::Range)?
+                let shape = match content.windows {
+                    None if went_as_sent => Shape::Whole,
+                    // The fill left the condition out, and there is no stored response to excuse that.
+                    None if content.status == 200 && conditional::is_for_the_origin(&*request) => {
+                        return Err(Bypass::Precondition);
+                    }
+                    _ => fit(host, &*request, &mut content).await.ok_or(Bypass::Range)?,
                 };
                 Response::new(content, &shape, trace, request.method() == "HEAD", host.now())
             }
@@ -161,13 +169,18 @@ impl Proxy {
 }
 
 /// The shape of `content` for `request`. A range waits for the end of a body that is being stored.
-async fn fit(request: &dyn Incoming, content: &mut Content) -> Option<Shape> {
+async fn fit(host: &Host, request: &dyn Origin, content: &mut Content) -> Option<Shape> {
     let choose = |content: &Content| {
         let length = if let Body::Whole(whole) = &content.body { Some(whole.len()) } else { None };
         Shape::choose(request, content.status, &content.headers, length)
     };
     if let (None, Body::Stream(chunks)) = (choose(content), &content.body) {
         content.body = Body::Whole(chunks.whole().await?);
+    }
+    if let (None, Some(decoder)) = (choose(content), coding::decoder_for(request, &content.headers)) {
+        let decoded = request.decode(std::mem::take(&mut content.body), decoder).ok()?;
+        content.body = Body::Whole(decoded.collect(&**host, MAX_DECODED_FOR_RANGE).await.ok()?);
+        describe_decoded(&mut content.headers);
     }
     choose(content)
 }

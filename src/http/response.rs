@@ -16,13 +16,16 @@ pub enum Shape {
     /// With its coding undone by the decoder of this name.
     Decoded(&'static str),
     /// As a 304.
-    NotModified,
+    NotModified {
+        /// Whether the client knows the response by a weak tag, as it does if it got it decoded.
+        weak: bool,
+    },
     /// As a 206 of these bytes, or as a 416 if there are none.
     Part(Range<usize>),
 }
 
 impl Shape {
-    /// The shape for `request`, or `None` if it asks for a range that only the origin can give.
+    /// The shape for `request`, or `None` if it asks for a range that is not at hand.
     /// `length` is that of the body, if all of it is at hand.
     pub fn choose(
         request: &dyn Incoming,
@@ -30,20 +33,19 @@ impl Shape {
         headers: &Headers,
         length: Option<usize>,
     ) -> Option<Shape> {
-        if status == 200 && conditional::not_modified(request, headers) {
-            return Some(Shape::NotModified);
+        if status == 200
+            && let Some(weak) = conditional::not_modified(request, headers)
+        {
+            return Some(Shape::NotModified { weak });
         }
-        let refused = |coding: &&str| !coding::accepts(request.accept_encoding().as_deref(), coding);
-        let decoder = headers.value("content-encoding").filter(refused).and_then(coding::decoder);
+        let decoder = coding::decoder_for(request, headers);
         let whole = decoder.map_or(Shape::Whole, Shape::Decoded);
         let Some(field) = request.header("range").filter(|_| status == 200 && request.method() == "GET")
         else {
             return Some(whole);
         };
-        // These two are for the origin to judge (RFC 9111 section 4.3.2), and guard a resumed download.
-        if decoder.is_some()
-            || request.header("if-match").or_else(|| request.header("if-unmodified-since")).is_some()
-        {
+        // `If-Match` guards a resumed download, so it must not be ignored here.
+        if decoder.is_some() || !range::is_of_bytes(&field) || conditional::is_for_the_origin(request) {
             return None;
         }
         if !conditional::range_applies(request, headers) {
@@ -69,17 +71,15 @@ impl Response {
     /// `content` in `shape`, with the headers that say what happened. A HEAD request gets no body.
     pub fn new(content: Content, shape: &Shape, trace: Trace, is_head: bool, now: Time) -> Response {
         let Content { mut status, mut headers, mut body, windows } = content;
-        let varies = |field: &str| {
-            members(field).any(|name| name == "*" || name.eq_ignore_ascii_case("accept-encoding"))
-        };
-        if headers.value("content-encoding").is_some() && !headers.value("vary").is_some_and(varies) {
-            headers.append("vary", "Accept-Encoding");
-        }
+        vary_on_coding(&mut headers);
         let length = if let Body::Whole(whole) = &body { Some(whole.len()) } else { None };
         let mut decoder = None;
         match (shape, &body) {
-            (Shape::NotModified, _) => {
+            (Shape::NotModified { weak }, _) => {
                 status = 304;
+                if *weak {
+                    weaken_tag(&mut headers);
+                }
                 headers.retain(|name| {
                     !matches!(
                         name,
@@ -89,19 +89,13 @@ impl Response {
             }
             (Shape::Decoded(name), _) => {
                 decoder = Some(*name).filter(|_| length != Some(0));
-                headers.retain(|name| {
-                    !matches!(name, "content-encoding" | "content-length" | "content-md5" | "content-digest")
-                });
-                // A strong tag names the encoded bytes, and these are others.
-                if let Some(tag) = headers.get("etag").filter(|tag| tag.starts_with('"')) {
-                    headers.set("etag", &format!("W/{tag}"));
-                }
+                describe_decoded(&mut headers);
             }
             (Shape::Part(range), Body::Whole(whole)) => {
                 let span =
                     if range.is_empty() { "*".into() } else { format!("{}-{}", range.start, range.end - 1) };
                 status = if range.is_empty() { 416 } else { 206 };
-                headers.retain(|name| name != "content-length" && name != "content-md5");
+                headers.retain(|name| !describes_these_bytes(name));
                 if range.is_empty() {
                     headers.retain(|name| {
                         !name.starts_with("content-") && !name.ends_with("cache-control") && name != "expires"
@@ -161,6 +155,35 @@ impl Response {
             response.headers.set("retry-after", &retry_after.map_or(1, Span::ceil_secs).to_string());
         }
         response
+    }
+}
+
+/// Tells caches further on that another client may get another coding.
+fn vary_on_coding(headers: &mut Headers) {
+    let varies =
+        |field: &str| members(field).any(|name| name == "*" || name.eq_ignore_ascii_case("accept-encoding"));
+    if headers.value("content-encoding").is_some() && !headers.value("vary").is_some_and(varies) {
+        headers.append("vary", "Accept-Encoding");
+    }
+}
+
+/// Turns the headers of an encoded body into those of the decoded one.
+pub(super) fn describe_decoded(headers: &mut Headers) {
+    vary_on_coding(headers);
+    headers.retain(|name| {
+        !describes_these_bytes(name) && !matches!(name, "content-encoding" | "digest" | "repr-digest")
+    });
+    weaken_tag(headers);
+}
+
+fn describes_these_bytes(name: &str) -> bool {
+    matches!(name, "content-length" | "content-md5" | "content-digest")
+}
+
+/// A strong tag names the stored bytes, so other bytes with the same meaning get its weak form.
+fn weaken_tag(headers: &mut Headers) {
+    if let Some(tag) = headers.get("etag").filter(|tag| tag.starts_with('"')) {
+        headers.set("etag", &format!("W/{tag}"));
     }
 }
 

@@ -155,7 +155,7 @@ fn lifetime(fresh: Span, directives: &Directives, exchange: Exchange<'_>) -> Lif
     let forbids_stale = directives.must_revalidate
         || directives.proxy_revalidate
         || directives.no_cache
-        || (directives.s_maxage.is_some() && stale_while_revalidate.or(stale_if_error).is_none());
+        || (directives.s_maxage.is_some() && !directives.allows_stale);
     let window = |stated: Option<Span>, default: Span| match stated {
         _ if forbids_stale => Span::ZERO,
         None if fresh == Span::ZERO => Span::ZERO,

@@ -71,7 +71,7 @@ impl<'a> Target<'a> {
         {
             return Err(Bypass::Cookie);
         }
-        if rule.key_headers.iter().any(|name| request.header(name).is_some()) {
+        if rule.key_headers.iter().any(|name| vary::as_forwarded(request, name).is_some()) {
             let values = vary::variant(&rule.key_headers, request, rule);
             target.local =
                 rule.key_headers.iter().any(|name| rule.is_secret(name) && request.header(name).is_some());

@@ -1,6 +1,6 @@
 //! `Vary` (RFC 9111 section 4.1).
 
-use super::{Incoming, cookies, headers::members, is_token};
+use super::{Incoming, cookies, forward::is_forwarding, headers::members, is_token};
 use crate::settings::Rule;
 
 /// The request headers that select a response, sorted, or `None` if no request can match it.
@@ -17,12 +17,22 @@ pub(super) fn variant(names: &[String], request: &dyn Incoming, rule: &Rule) -> 
     let mut text = String::new();
     for name in names {
         text.push_str(name);
-        if let Some(value) = request.header(name).and_then(|value| normalise(name, value, rule)) {
+        if let Some(value) = as_forwarded(request, name).and_then(|value| normalise(name, value, rule)) {
             text.extend(["=", &value.len().to_string(), ":", &value]);
         }
         text.push(';');
     }
     text
+}
+
+/// A request header as the origin gets it. The forwarding headers are ours, and of those only the client's
+/// address is not in the key already.
+pub(super) fn as_forwarded(request: &dyn Incoming, name: &str) -> Option<String> {
+    match name {
+        "x-forwarded-for" => request.header("cf-connecting-ip"),
+        _ if is_forwarding(name) => None,
+        _ => request.header(name),
+    }
 }
 
 /// Removes differences that mean nothing. Order stays, because origins break ties by it.

@@ -255,3 +255,6 @@ pub struct Packet {
     /// The body of an entry, or nothing.
     pub body: Blob,
 }
+
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod properties;

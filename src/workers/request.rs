@@ -28,6 +28,13 @@ impl View {
     pub(super) fn new(request: js::Request) -> View {
         View { headers: request.headers(), method: request.method(), url: tidy(request.url()), request }
     }
+
+    /// Spells the URL as `fetch` will, and says whether that changed it. The runtime passes on `Host` and the
+    /// path as they were sent, but rules, keys and purges must all see what the origin will. Only such URLs are
+    /// ever keys, so a hit has no need of this.
+    pub(super) fn normalise(&mut self) -> bool {
+        resolve(&self.url, None).filter(|url| *url != self.url).map(|url| self.url = url).is_some()
+    }
 }
 
 /// Resolves dot segments. The runtime hands over the path as it was sent and resolves them only in `fetch`,
@@ -192,6 +199,12 @@ impl Origin for Client {
             if self.handler.is_some() { as_labelled(fetched).await } else { Ok(fetched) }
         })
     }
+
+    fn decode(&self, body: Body, decoder: &'static str) -> Result<Body, String> {
+        bytes::decoded(body, decoder, &self.context)
+            .map(|stream| bytes::body(Some(stream)))
+            .map_err(|thrown| js::message(&thrown))
+    }
 }
 
 /// Makes a handler's `Content-Encoding` true of its bytes. The runtime applies that header only on the way out,
@@ -237,11 +250,5 @@ impl Operator for Client {
 
     fn resolve(&self, reference: &str) -> Option<String> {
         resolve(reference, Some(self.url()))
-    }
-
-    fn decode(&self, body: Body, decoder: &'static str) -> Result<Body, String> {
-        bytes::decoded(body, decoder, &self.context)
-            .map(|stream| bytes::body(Some(stream)))
-            .map_err(|thrown| js::message(&thrown))
     }
 }

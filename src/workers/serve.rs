@@ -35,7 +35,7 @@ pub(super) fn serve(
                 .map(Into::into);
         }
     };
-    let (view, now) = (View::new(request), now());
+    let (mut view, now) = (View::new(request), now());
     let route = if instance.bad_settings.is_some() {
         Route::Bypass(Bypass::Settings)
     } else {
@@ -48,6 +48,9 @@ pub(super) fn serve(
         Route::Read => None,
         Route::Bypass(bypass) => Some(bypass),
     };
+    // Another spelling may have another rule, so it is routed afresh.
+    let respelled = view.normalise();
+    let bypass = bypass.filter(|bypass| !respelled || *bypass == Bypass::Settings);
     let (proxy, host) = (proxy.clone(), host(&instance, context, Some(Url::split(view.url()).origin)));
     let context: js::Context = context.clone().unchecked_into();
     let client =
@@ -86,7 +89,14 @@ async fn answer(
             Err(bypass) => return pass(proxy, host, &client, bypass).await,
         },
     };
-    respond(response, &client.context).or_else(|_| bad_gateway(Cause::Error, Bypass::Rule, &client))
+    let status = response.status;
+    respond(response, &client.context).or_else(|_| unsendable(status, &client))
+}
+
+/// Our error for a response that the runtime refuses to make, as it does for any status over 599.
+fn unsendable(status: u16, client: &Client) -> Thrown<js::Response> {
+    let text = format!("The origin's answer, with status {status}, cannot be passed on.\n");
+    respond(Response::own(502, "text/plain; charset=utf-8", text, Cause::Error.name()), &client.context)
 }
 
 /// Sends a request to the origin as it is. The bodies, and a WebSocket, flow inside the runtime.
@@ -100,9 +110,7 @@ async fn pass(proxy: &Proxy, host: &Host, client: &Client, bypass: Bypass) -> Th
         "GET" | "HEAD" => within(&**host, cache.settings.timeout, fetch).await,
         _ => Some(fetch.await),
     };
-    let rewrap =
-        |origin: js::Response| js::Response::new(&origin.body().map_or(JsValue::NULL, Into::into), &origin);
-    let result = match fetched.map(|fetched| fetched.and_then(rewrap)) {
+    let result = match fetched {
         Some(Ok(response)) => Ok(response),
         Some(Err(thrown)) => {
             client.report(&thrown);
@@ -114,14 +122,19 @@ async fn pass(proxy: &Proxy, host: &Host, client: &Client, bypass: Bypass) -> Th
         .as_ref()
         .map_or_else(|cause| Some(*cause), |response| outage(response.status()).map(|failure| failure.cause));
     cache.count_origin_request(host, "bypass", failed, sent, client.url());
-    let response = match result {
-        Ok(response) => response,
-        Err(cause) => return bad_gateway(cause, bypass, client),
+    let origin = match result {
+        Ok(origin) => origin,
+        Err(cause) => {
+            return respond(
+                Response::failure(&Failure::new(cause), Trace::Bypassed(bypass)),
+                &client.context,
+            );
+        }
+    };
+    // The headers of a fetched response cannot be changed.
+    let Ok(response) = js::Response::new(&origin.body().map_or(JsValue::NULL, Into::into), &origin) else {
+        return unsendable(origin.status(), client);
     };
     proxy.passed(host, client, bypass, response.status(), &mut response.headers());
     Ok(response)
-}
-
-fn bad_gateway(cause: Cause, bypass: Bypass, client: &Client) -> Thrown<js::Response> {
-    respond(Response::failure(&Failure::new(cause), Trace::Bypassed(bypass)), &client.context)
 }

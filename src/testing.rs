@@ -1,0 +1,135 @@
+//! What the unit and property tests share.
+
+use crate::{
+    cache::{Identity, Meta},
+    http::{Fields, Headers, Incoming},
+    platform::{Blob, Fault, Platform, Store, Task},
+    policy::{Span, Time, Windows},
+};
+use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
+use std::rc::Rc;
+
+/// The same 256 cases on every run. `npm run fuzz` overrides both through the environment.
+pub(crate) fn seeded() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(9111), failure_persistence: None, ..ProptestConfig::default() }
+}
+
+/// Headers from lines of `name: value`.
+pub(crate) fn headers(lines: &str) -> Headers {
+    lines.lines().filter_map(|line| line.split_once(':')).map(|(name, value)| (name, value.trim())).collect()
+}
+
+/// A client's request.
+#[derive(Debug)]
+pub(crate) struct Request {
+    pub(crate) method: &'static str,
+    pub(crate) url: String,
+    pub(crate) headers: Headers,
+}
+
+/// A GET of `https://site.test/page` with these header lines.
+pub(crate) fn get(lines: &str) -> Request {
+    Request { method: "GET", url: "https://site.test/page".into(), headers: headers(lines) }
+}
+
+impl Incoming for Request {
+    fn method(&self) -> &str {
+        self.method
+    }
+    fn url(&self) -> &str {
+        &self.url
+    }
+    fn header(&self, name: &str) -> Option<String> {
+        self.headers.get(name)
+    }
+    fn header_names(&self) -> Vec<String> {
+        self.headers.iter().map(|(name, _)| name.to_owned()).collect()
+    }
+}
+
+/// Text made of `words`, punctuation, numbers and noise: near enough to valid to get deep into a parser.
+pub(crate) fn soup(words: &'static [&'static str]) -> impl Strategy<Value = String> {
+    let piece = prop_oneof![
+        6 => prop::sample::select(words).prop_map(str::to_owned),
+        4 => prop::sample::select(r#",,;; =="\'-*/:.?&#%[]"#.chars().collect::<Vec<_>>()).prop_map(String::from),
+        2 => (any::<u128>(), 0..128u32).prop_map(|(number, shift)| (number >> shift).to_string()),
+        1 => any::<char>().prop_map(String::from),
+    ];
+    vec(piece, 0..10).prop_map(|pieces| pieces.concat())
+}
+
+/// A platform that can frame bytes and do nothing else.
+pub(crate) struct Framer;
+
+impl Platform for Framer {
+    fn join(&self, parts: &[Blob]) -> Blob {
+        Blob::new(parts.iter().flat_map(Blob::to_vec).collect::<Vec<u8>>())
+    }
+    fn now(&self) -> Time {
+        unreachable!()
+    }
+    fn sleep(&self, _: Span) -> Task<'static> {
+        unreachable!()
+    }
+    fn signal(&self) -> (Box<dyn FnOnce()>, Task<'static>) {
+        unreachable!()
+    }
+    fn spawn(&self, _: Task<'static>) {
+        unreachable!()
+    }
+    fn has_store(&self, _: Store) -> bool {
+        unreachable!()
+    }
+    fn get(&self, _: Store, _: &str) -> Task<'static, Result<Option<Blob>, Fault>> {
+        unreachable!()
+    }
+    fn put(&self, _: Store, _: &str, _: Blob, _: Span) -> Task<'static, Result<(), Fault>> {
+        unreachable!()
+    }
+    fn delete(&self, _: Store, _: &str) -> Task<'static, Result<(), Fault>> {
+        unreachable!()
+    }
+    fn has_shield(&self) -> bool {
+        unreachable!()
+    }
+    fn call(&self, _: &str, _: &'static str, _: Blob) -> Task<'static, Result<Blob, Fault>> {
+        unreachable!()
+    }
+    fn log(&self, _: &str) {
+        unreachable!()
+    }
+}
+
+pub(crate) fn identity() -> impl Strategy<Value = Identity> {
+    prop::sample::select(&[Identity::Anonymous, Identity::Cookies, Identity::Credentials][..])
+}
+
+prop_compose! {
+    pub(crate) fn meta()(
+        (url, vary, tags) in (".{0,40}", vec(".{0,8}", 0..3), vec(".{0,8}", 0..3)),
+        fields in vec(("[a-z-]{1,8}", ".{0,12}"), 0..5),
+        open_to in identity(),
+        times in any::<[i64; 9]>(),
+        (status, version, journal, personal_fill, soft_purged) in any::<(u16, u64, u64, bool, bool)>(),
+    ) -> Rc<Meta> {
+        let headers = fields.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+        let [born, fetched, due, expires, stale_until, error_until, keep_until, started, cost] = times.map(Time);
+        let windows = Windows { born, fetched, due, expires, stale_until, error_until, keep_until };
+        let cost = Span(cost.0);
+        Rc::new(Meta {
+            url, status, headers, vary, tags, open_to, personal_fill, windows, cost, started, version, journal,
+            soft_purged,
+        })
+    }
+}
+
+/// Bytes to overwrite, and with what.
+pub(crate) fn damage() -> impl Strategy<Value = Vec<(Index, u8)>> {
+    vec(any::<(Index, u8)>(), 1..5)
+}
+
+pub(crate) fn damaged(frame: &Blob, damage: &[(Index, u8)]) -> Blob {
+    let mut bytes = frame.to_vec();
+    damage.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
+    Blob::new(bytes)
+}
