@@ -1,0 +1,88 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { barrier, sleep, useRig } from "../rig/index.js";
+import { fresh, visit } from "./common.js";
+import { recipe, titles } from "./recipe.js";
+
+const rig = await useRig({ isolates: 4 });
+
+const CHECKS = {
+  async WordPress() {
+    const site = rig.origin.on("/*", ({ headers, n }) => ({ body: `${n}${/logged_in|cart/.test(headers.cookie) ? " personal" : ""}` }));
+    const text = async (path, cookie) => (await visit(rig, path, cookie && { cookie })).text;
+    const admin = "wordpress_test_cookie=x; wordpress_logged_in_abc=1";
+    assert.deepEqual([await text("/", admin), await text("/"), await text("/", admin)], ["1 personal", "2", "3 personal"]);
+    assert.equal(await text("/?utm_source=x", "wordpress_test_cookie=x; wp-settings-1=y; _ga=1"), "2");
+    assert.equal(await text("/", "unlisted_cart=1"), "4 personal");
+    assert.deepEqual([await text("/wp-admin/admin.php/a.css", admin), await text("/wp-admin/admin.php/a.css")], ["5", "5"]);
+    for (const path of ["/wp-admin/", "/wp-login.php", "/wp-json/wp/v2/posts"]) {
+      assert.equal((await visit(rig, path)).cache.fwd, "bypass", path);
+    }
+    await visit(rig, "/wp-login.php", { cookie: "wordpress_test_cookie=x" }, { method: "POST" });
+    assert.equal(site.calls.at(-1).headers.cookie, "wordpress_test_cookie=x");
+  },
+
+  async "A framework that sends `s-maxage`"() {
+    for (const stale of ["stale-while-revalidate=600", "stale-while-revalidate"]) {
+      const headers = { "cache-control": `s-maxage=60, ${stale}`, vary: "RSC, Next-Router-State-Tree, Accept-Encoding" };
+      const page = rig.origin.page((call) => ({ headers, body: `${call.headers.rsc ? "data" : "html"} ${call.n}` }));
+      const text = async (sent) => (await visit(rig, page.path, sent)).text;
+      assert.deepEqual([await text(), await text({ rsc: "1" }), await text({ cookie: "theme=dark" })], ["html 1", "data 2", "html 1"]);
+      assert.equal(await text({ cookie: "__prerender_bypass=1" }), "html 3");
+      await rig.advance(120_000);
+      assert.deepEqual([await text(), await text()], ["html 1", "html 4"], stale);
+    }
+  },
+
+  async "An authenticated API"() {
+    const script = ({ headers, n }) => fresh(`${headers.authorization ?? headers["x-session-token"]} ${n}`);
+    const [report, other] = [rig.origin.page(script, "/v1/reports"), rig.origin.page(script, "/v1")];
+    const texts = async (page, name, ...users) => {
+      const all = [];
+      for (const user of users) all.push((await visit(rig, page.path, { [name]: user })).text);
+      return all;
+    };
+    assert.deepEqual(await texts(report, "authorization", "ann", "bob", "ann"), ["ann 1", "bob 2", "ann 1"]);
+    assert.deepEqual(await texts(other, "x-session-token", "ann", "bob", "ann"), ["ann 1", "bob 2", "ann 3"]);
+    report.script = { status: 503 };
+    await rig.advance(61_000);
+    assert.equal((await visit(rig, report.path, { authorization: "ann" })).status, 503);
+  },
+
+  async "Live data with a lifetime of one second"(t) {
+    await rig.freeze(t);
+    const page = rig.origin.page(() => ({ body: String(rig.now()) }), "/live");
+    for (let tick = 0; tick < 20; tick++) {
+      const replies = await rig.burst(8, (i) => `${page.path}?_=${tick}-${i}`, (i) => ({ headers: { cookie: `id=${i}` } }));
+      for (const { text } of replies) assert.ok(rig.now() - Number(text) <= 2000, `${rig.now() - Number(text)} ms old`);
+      await rig.settle();
+      await rig.advance(250);
+    }
+    assert.ok(page.calls.length <= 10, `${page.calls.length} fetches in 5 s`);
+  },
+
+  async "A fragile or paid origin"() {
+    await rig.resetCounts();
+    const gate = barrier();
+    const pages = rig.origin.page((call) => gate.wait().then(() => ({ body: call.path })));
+    const crowd = await rig.crowd(24, (i) => `${pages.path}${i % 6}`);
+    await gate.reached(2);
+    // Long enough for the rate to allow a third.
+    await sleep(500);
+    gate.open();
+    for (const reply of await crowd.replies) assert.equal(reply.status, 200);
+    assert.deepEqual([pages.calls.length, rig.origin.peak], [6, 2]);
+    await rig.settle();
+    pages.script = { status: 503 };
+    await rig.advance(6 * 86_400_000);
+    const reply = await visit(rig, `${pages.path}0`);
+    assert.deepEqual([reply.text, reply.cache.detail], [`${pages.path}0`, "stale-if-error"]);
+  },
+};
+
+for (const title of titles) {
+  test(`the recipe "${title}" does what it says`, async (t) => {
+    await rig.redeploy({ settings: await recipe(title) });
+    await CHECKS[title](t);
+  });
+}
