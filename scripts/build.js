@@ -1,15 +1,16 @@
 // npm run build [-- TARGET...]
 //
-//   pkg     pkg/: the Worker's wasm and bindings
-//   worker  pkg/ and dist/
-//   demo    www/pkg/: the simulator for the demo page
+//   pkg       pkg/: the Worker's wasm and bindings
+//   worker    pkg/ and dist/
+//   demo      www/pkg/: the simulator for the demo page
+//   examples  pkg/ and examples/rust/pkg/
 //
 // The default is `worker demo`. HERDGATE_QUICK=1 skips the slow optimisations.
 // `--check FILE` then checks the settings in a wrangler configuration.
 
 import { parseArgs } from "node:util";
 import { checkConfig } from "../bin/lib/settings.js";
-import { buildDemo, buildPkg, buildWorker } from "./lib/build.js";
+import { buildDemo, buildExamples, buildPkg, buildWorker } from "./lib/build.js";
 import { Failure } from "./lib/process.js";
 import { withToolchain } from "./lib/toolchain.js";
 
@@ -17,6 +18,7 @@ const TARGETS = new Map([
   ["pkg", buildPkg],
   ["worker", buildWorker],
   ["demo", buildDemo],
+  ["examples", buildExamples],
 ]);
 
 await withToolchain(async () => {

@@ -1,8 +1,8 @@
 // The build steps: Rust to wasm packages, and the Worker's package to dist/.
 
-import { cpSync, existsSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
+import { cpSync, existsSync, mkdtempSync, readFileSync, readdirSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { root, run, say } from "./process.js";
 import { targetDir, unlessCurrent } from "./stamp.js";
 import { WASM_TARGET, cargoHome, outputOf } from "./toolchain.js";
@@ -11,12 +11,12 @@ const THIS_FILE = "scripts/lib/build.js";
 
 /** Builds pkg/, the wasm and bindings that js/ imports. */
 export function buildPkg() {
-  return buildWasm({ feature: "bundle", name: "herdgate", output: "pkg" });
+  return buildWasm({ ...ownCrate("bundle"), name: "herdgate", output: "pkg" });
 }
 
 /** Builds www/pkg/, the simulator that the demo page runs. */
 export async function buildDemo() {
-  if (existsSync(join(root, "src/sim"))) await buildWasm({ feature: "demo", name: "sim", output: "www/pkg" });
+  if (existsSync(join(root, "src/sim"))) await buildWasm({ ...ownCrate("demo"), name: "sim", output: "www/pkg" });
 }
 
 /** Builds dist/, the production Worker as wrangler would upload it: one module and its wasm. */
@@ -25,31 +25,60 @@ export async function buildWorker() {
   const inputs = ["pkg", "js", "wrangler.toml", "package-lock.json", THIS_FILE];
   await unlessCurrent({ inputs, output: "dist" }, async () => {
     say("bundling dist/");
-    await replaceFolder("dist", async (scratch) => {
-      const args = ["deploy", "--dry-run", "--env=", "--outdir", scratch];
-      await run("wrangler", args, { stdio: ["ignore", "ignore", "inherit"] });
-      for (const file of readdirSync(scratch)) {
-        if (!/\.(js|wasm)$/.test(file)) rmSync(join(scratch, file));
-      }
-    });
+    await replaceFolder("dist", (scratch) => bundle(root, scratch));
   });
 }
 
-/** @param {{ feature: string, name: string, output: string }} target */
-async function buildWasm({ feature, name, output }) {
+/**
+ * Bundles the Worker that a folder's wrangler.toml describes, as a deploy would: one module and its wasm.
+ * @param {string} folder
+ * @param {string} output
+ */
+export async function bundle(folder, output) {
+  const args = ["deploy", "--dry-run", "--env=", "--config", join(folder, "wrangler.toml"), "--outdir", output];
+  await run("wrangler", args, { cwd: folder, stdio: ["ignore", "ignore", "inherit"] });
+  for (const file of readdirSync(output)) {
+    if (!/\.(js|wasm)$/.test(file)) rmSync(join(output, file));
+  }
+}
+
+/**
+ * Builds FOLDER/pkg/ from a crate that depends on this one.
+ * @param {string} folder from the repository's top folder, or absolute
+ */
+export function buildDependant(folder) {
+  const manifest = join(folder, "Cargo.toml");
+  const crate = readFileSync(resolve(root, manifest), "utf8").match(/^name = "(.+)"/m)?.[1] ?? "";
+  const [select, sources] = [[`--manifest-path=${manifest}`], [manifest, join(folder, "src")]];
+  return buildWasm({ crate, select, sources, name: "worker", output: join(folder, "pkg") });
+}
+
+/** Builds what the Workers in examples/ import. */
+export async function buildExamples() {
+  await buildPkg();
+  await buildDependant("examples/rust");
+}
+
+/** @param {string} feature */
+function ownCrate(feature) {
+  const select = ["--crate-type=cdylib", "--no-default-features", `--features=${feature}`];
+  return { crate: "herdgate", select, sources: [] };
+}
+
+/** @param {{ crate: string, select: string[], sources: string[], name: string, output: string }} target */
+async function buildWasm({ crate, select, sources, name, output }) {
   const profile = process.env.HERDGATE_QUICK === "1" ? "quick" : "release";
-  const inputs = ["src", "Cargo.toml", "Cargo.lock", THIS_FILE];
+  const inputs = ["src", "Cargo.toml", "Cargo.lock", THIS_FILE, ...sources];
   const flags = rustFlags();
   const flavour = [profile, outputOf("rustc", "--version"), ...flags].join(" ");
   await unlessCurrent({ inputs, output, flavour }, async () => {
     say(`building ${output}/ (${profile})`);
-    const crate = ["--lib", "--crate-type=cdylib", "--no-default-features", `--features=${feature}`];
     const how = [`--profile=${profile}`, `--target=${WASM_TARGET}`, `--target-dir=${targetDir}`];
     const env = { ...process.env, CARGO_ENCODED_RUSTFLAGS: flags.join("\x1f") };
-    await run("cargo", ["rustc", ...crate, ...how], { env });
+    await run("cargo", ["rustc", "--lib", ...select, ...how], { env });
 
     await replaceFolder(output, async (scratch) => {
-      const compiled = join(targetDir, WASM_TARGET, profile, "herdgate.wasm");
+      const compiled = join(targetDir, WASM_TARGET, profile, `${crate.replaceAll("-", "_")}.wasm`);
       const bindings = ["--target=web", "--force-enable-abort-handler", `--out-name=${name}`];
       await run("wasm-bindgen", [...bindings, `--out-dir=${scratch}`, compiled]);
       if (profile === "quick") return;
@@ -78,8 +107,10 @@ async function replaceFolder(output, fill) {
   const scratch = mkdtempSync(join(tmpdir(), "herdgate-build-"));
   try {
     await fill(scratch);
-    rmSync(join(root, output), { recursive: true, force: true });
-    for (const file of readdirSync(scratch)) cpSync(join(scratch, file), join(root, output, file), { recursive: true });
+    rmSync(resolve(root, output), { recursive: true, force: true });
+    for (const file of readdirSync(scratch)) {
+      cpSync(join(scratch, file), resolve(root, output, file), { recursive: true });
+    }
   } finally {
     rmSync(scratch, { recursive: true, force: true });
   }

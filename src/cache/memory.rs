@@ -23,6 +23,8 @@ pub struct Held {
     pub entry: Entry,
     /// Whatever the caller has built from the entry to make the next hit cheaper.
     pub prepared: RefCell<Option<Box<dyn Any>>>,
+    /// The size of a decoded value in `prepared`. Only [`Memory::charge`] may change it, as it is part of the weight.
+    decoded_bytes: Cell<usize>,
     pub(super) purge: Cell<PurgeCheck>,
     /// The origin has since given an answer that cannot be stored, so this one must not be served stale.
     pub(super) superseded: Cell<bool>,
@@ -48,6 +50,7 @@ impl Held {
             purge: Cell::new(PurgeCheck { generation: 0, through: entry.meta.journal, standing }),
             entry,
             prepared: RefCell::default(),
+            decoded_bytes: Cell::default(),
             superseded: Cell::default(),
             refresh_drawn: Cell::default(),
             refresh_after: Cell::default(),
@@ -100,7 +103,8 @@ impl Weighter<Rc<str>, Item> for Bytes {
                 let Entry { meta, body } = &held.entry;
                 let headers: usize =
                     meta.headers.iter().map(|(name, value)| name.len() + value.len() + 48).sum();
-                body.len() + meta.url.len() + 2 * headers + texts(&meta.tags) + texts(&meta.vary)
+                let body = body.len() + held.decoded_bytes.get();
+                body + meta.url.len() + 2 * headers + texts(&meta.tags) + texts(&meta.vary)
             }
             Item::Vary(variants) => texts(&variants.names),
         };
@@ -185,6 +189,22 @@ impl Memory {
             }
         }
         self.items.borrow_mut().insert(variant_key, Item::Entry(held.clone()));
+    }
+
+    /// Counts `bytes` more for `held`, unless it has left `key` or they are over a quarter of the budget.
+    pub(super) fn charge(&self, key: &str, held: &Held, bytes: usize) -> bool {
+        match self.items.borrow_mut().peek_mut(key) {
+            // The guard weighs the item again when it is dropped.
+            Some(item)
+                if bytes <= self.budget / 4
+                    && matches!(&*item, Item::Entry(stored) if std::ptr::eq(&**stored, held)) =>
+            {
+                held.decoded_bytes.set(bytes)
+            }
+            _ => return false,
+        }
+        self.set_reserved(self.reserved.get());
+        true
     }
 
     /// Every variant of `key`.

@@ -30,7 +30,7 @@ pub use memory::Held;
 pub use outcome::{Bypass, Cause, Content, Failure, Miss, Outcome, Reason, Staleness, Tier, Trace};
 pub use source::{Account, Answer, Ask, Asker, Lookup, Source, Terms, Verdict};
 pub use stores::Stores;
-pub use value::{Compute, Value};
+pub use value::{Compute, Recipe, Value};
 pub use value_options::ValueOptions;
 
 use crate::{

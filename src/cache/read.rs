@@ -134,6 +134,7 @@ impl Visit {
     pub(super) fn phase(&self, held: &Held) -> Phase {
         match (self.cache.purges.standing(held), held.entry.meta.windows.phase(self.host.now())) {
             (Standing::Purged | Standing::Unverifiable, _) => Phase::Expired,
+            _ if !self.source.can_read(held) => Phase::Expired,
             (Standing::Valid, Phase::Fresh) => Phase::Fresh,
             _ if held.superseded.get() => Phase::Expired,
             (Standing::SoftPurged, Phase::Fresh) => Phase::Stale,
@@ -158,7 +159,8 @@ impl Visit {
             held.refresh_drawn.set(false);
             held.refresh_after.set(now + REFRESH_PAUSE);
             // An entry that was filled anonymously is refreshed that way, whoever happens to set it off.
-            let scope = if held.entry.meta.personal_fill { self.scope() } else { Scope::Everyone };
+            let personal = held.entry.meta.personal_fill || !self.source.can_be_anonymous();
+            let scope = if personal { self.scope() } else { Scope::Everyone };
             let id = place.address.id;
             if cache.flights.get(id, now).is_none() && cache.holds.get(id, scope, now).is_none() {
                 cache

@@ -1,6 +1,6 @@
 //! What the read path asks of the thing that it caches: an HTTP origin, or a closure.
 
-use super::{Content, Entry, Failure, Identity, Reason};
+use super::{Content, Entry, Failure, Held, Identity, Reason};
 use crate::{
     http::Headers,
     platform::Task,
@@ -51,6 +51,16 @@ pub trait Asker {
 pub trait Source: Asker {
     /// Fetches or computes. The read path applies the time-out.
     fn fetch(&self, ask: Ask) -> Task<'_, Result<Answer, Failure>>;
+
+    /// Whether this request can make sense of `held`. If not, it counts as expired.
+    fn can_read(&self, _held: &Held) -> bool {
+        true
+    }
+
+    /// Whether a fetch can be made without the request's cookies and credentials.
+    fn can_be_anonymous(&self) -> bool {
+        true
+    }
 }
 
 /// What kind of fetch is wanted.

@@ -1,17 +1,21 @@
 //! Computed values: the read path, with a closure in place of the origin.
 
 use super::{
-    Account, Answer, Ask, Asker, Cache, Cause, Content, Failure, Held, Identity, Lookup, Reason, Source,
-    Terms, ValueOptions, Verdict,
+    Account, Answer, Ask, Asker, Cache, Cause, Content, Failure, Held, Identity, Lookup, Outcome, Reason,
+    Source, Terms, ValueOptions, Verdict,
 };
 use crate::{
     http::Headers,
     platform::{Blob, Body, Host, Task},
-    policy::{Lifetime, Time},
+    policy::{Lifetime, Span, Time},
     settings::Rule,
-    shield::Priority,
+    shield::{Name, Priority, Reply, Request},
 };
-use std::rc::Rc;
+use futures_util::future::{Either, select};
+use std::{cell::RefCell, pin::pin, rc::Rc};
+
+/// How often a closure that waits for another's value looks for a deadlock.
+const DEADLOCK_CHECK: Span = Span::secs(1);
 
 /// The header of an entry that says how its bytes are to be read.
 const KIND: &str = "content-type";
@@ -19,7 +23,7 @@ const KIND: &str = "content-type";
 /// A value as it is stored.
 #[derive(Clone, Debug)]
 pub struct Value {
-    /// How the bytes are to be read, such as `json`.
+    /// How the bytes are to be read, with a version, such as `msgpack/1`.
     pub kind: String,
     /// The bytes.
     pub bytes: Blob,
@@ -38,6 +42,16 @@ impl Held {
 /// Computes a value, or says why not. It is called at most once for each read, possibly after the read has returned.
 pub type Compute = Box<dyn FnOnce() -> Task<'static, Result<Value, String>>>;
 
+/// How one caller makes a value, and which stored ones it can use.
+pub struct Recipe {
+    /// Makes it.
+    pub compute: Compute,
+    /// Whether an entry is of the caller's type. One that is not, such as one from before a deploy, is a miss.
+    pub can_read: Rc<dyn Fn(&Held) -> bool>,
+    /// Whether another closure needs it.
+    pub nested: bool,
+}
+
 struct Nobody;
 
 impl Asker for Nobody {
@@ -50,7 +64,8 @@ impl Asker for Nobody {
 }
 
 struct Closure {
-    compute: std::cell::Cell<Option<Compute>>,
+    compute: RefCell<Option<Compute>>,
+    can_read: Rc<dyn Fn(&Held) -> bool>,
     terms: Terms,
     limit: usize,
 }
@@ -65,6 +80,10 @@ impl Asker for Closure {
 }
 
 impl Source for Closure {
+    fn can_read(&self, held: &Held) -> bool {
+        (self.can_read)(held)
+    }
+
     fn fetch(&self, _: Ask) -> Task<'_, Result<Answer, Failure>> {
         let failure = |message: String| Failure {
             message: message.chars().take(1000).collect(),
@@ -103,20 +122,35 @@ impl Value {
 
 impl Cache {
     /// The value of `key` if it is fresh in memory and nothing else needs doing; see [`hit`](Cache::hit).
-    pub fn value_hit(&self, key: &str, beta: Option<f64>, now: Time) -> Option<Rc<Held>> {
+    /// `read` decodes it, and may refuse it.
+    pub fn value_hit<T>(
+        &self,
+        key: &str,
+        beta: Option<f64>,
+        now: Time,
+        read: impl FnOnce(&Held) -> Option<T>,
+    ) -> Option<T> {
         let held = self.hit(&Value::name(key), beta.unwrap_or(self.settings.defaults.beta), &Nobody, now)?;
-        self.telemetry.memory_hit();
-        Some(held)
+        read(&held).inspect(|_| self.telemetry.memory_hit())
     }
 
-    /// The value of `key`, computed once across the fleet. `nested` says that another closure needs it.
+    /// The entry in memory for `key`, whatever its state.
+    pub fn held_value(&self, key: &str) -> Option<Rc<Held>> {
+        self.memory.exact(&Value::name(key))
+    }
+
+    /// Counts `bytes` of a decoded value against the memory budget, and says whether it may be kept with `held`.
+    pub fn reserve_decoded(&self, key: &str, held: &Held, bytes: usize) -> bool {
+        self.memory.charge(&Value::name(key), held, bytes)
+    }
+
+    /// The value of `key`, computed once across the fleet.
     pub async fn value(
         self: &Rc<Self>,
         host: &Host,
         key: &str,
         options: ValueOptions,
-        nested: bool,
-        compute: Compute,
+        Recipe { compute, can_read, nested }: Recipe,
     ) -> Result<Value, Failure> {
         options.check(key).map_err(|message| Failure { message, ..Failure::new(Cause::Error) })?;
         let defaults = &self.settings.defaults;
@@ -143,13 +177,69 @@ impl Cache {
             account: if nested { Account::Nested } else { Account::Values },
             priority: Priority::Client,
         };
-        let source =
-            Rc::new(Closure { compute: Some(compute).into(), terms, limit: self.settings.max_object });
-        let outcome = self.read(host, lookup, source).await;
+        let closure = Rc::new(Closure {
+            compute: Some(compute).into(),
+            can_read,
+            terms,
+            limit: self.settings.max_object,
+        });
+        let outcome = match nested {
+            true => self.read_nested(host, lookup, closure).await,
+            false => self.read(host, lookup, closure).await,
+        };
         self.count(outcome.trace);
-        let content = outcome.result?;
+        let content = outcome.result.map_err(in_terms_of_values)?;
         let bytes =
             content.body.collect(&**host, usize::MAX).await.map_err(|_| Failure::new(Cause::Unreachable))?;
         Ok(Value { kind: content.headers.value(KIND).unwrap_or_default().to_owned(), bytes })
     }
+
+    /// A nested read needs no slot, but it may join a fill that does: closures hold every slot and wait for this
+    /// value, whose leader came from outside and waits for a slot. So while anyone queues, those who have waited
+    /// for a second regroup under a key of their own, at the price of one more run across the fleet.
+    async fn read_nested(self: &Rc<Self>, host: &Host, lookup: Lookup, closure: Rc<Closure>) -> Outcome {
+        let deadlock = async {
+            loop {
+                host.sleep(DEADLOCK_CHECK).await;
+                let is_waiting = closure.compute.borrow().is_some();
+                if is_waiting
+                    && self.values_queue(host).await
+                    && let Some(compute) = closure.compute.take()
+                {
+                    return compute;
+                }
+            }
+        };
+        let compute =
+            match select(pin!(self.read(host, lookup.clone(), closure.clone())), pin!(deadlock)).await {
+                Either::Left((outcome, _)) => return outcome,
+                Either::Right((compute, _)) => compute,
+            };
+        let (can_read, terms) = (closure.can_read.clone(), closure.terms.clone());
+        let closure = Closure { compute: Some(compute).into(), can_read, terms, limit: closure.limit };
+        self.read(host, Lookup { key: ["nested ", &lookup.key].concat(), ..lookup }, Rc::new(closure)).await
+    }
+
+    /// Whether any closure is waiting for a slot.
+    async fn values_queue(&self, host: &Host) -> bool {
+        let [_, values] = &self.fallback;
+        values.state(host.now()).queued > 0
+            || (self.link.is_up(&**host)
+                && matches!(
+                    self.link.ask(&**host, Name::ValueBudget, &Request::Budget).await,
+                    Ok(Reply::Budget(state)) if state.queued > 0
+                ))
+    }
+}
+
+/// The read path's own failures speak of an origin.
+fn in_terms_of_values(failure: Failure) -> Failure {
+    let message = match failure.cause {
+        Cause::Timeout => "the value was not computed within origin.timeout",
+        Cause::OverBudget => {
+            "too many values are waiting to be computed, for origin.max_concurrency or max_rate"
+        }
+        Cause::Error | Cause::Unreachable | Cause::BreakerOpen => return failure,
+    };
+    Failure { message: message.into(), ..failure }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 const MAX_KEY: usize = 16 << 10;
 const MAX_TAGS: usize = 1000;
+const MAX_WINDOW: Span = Span::secs(10 * 366 * 86_400);
 
 /// How one value is cached. What is not set comes from the top level of the settings.
 ///
@@ -71,7 +72,8 @@ impl ValueOptions {
             table.set("staleWhileRevalidate", &mut options.stale_while_revalidate, window)?;
             table.set("staleIfError", &mut options.stale_if_error, window)?;
             table.set("tags", &mut options.tags, |tags| tags.each(Field::tag))?;
-            table.set("beta", &mut options.beta, |beta| beta.number(0.0, 100.0).map(Some))
+            table.set("beta", &mut options.beta, |beta| beta.number(0.0, 100.0).map(Some))?;
+            table.set("frozen", &mut false, Field::flag)
         })?;
         Ok(ValueOptions {
             ttl: ttl.ok_or_else(|| field.refuse(r#"a table with a ttl, such as { ttl: "5m" }"#))?,
@@ -81,6 +83,7 @@ impl ValueOptions {
 
     /// Why a value cannot be cached under `key` with these options, if it cannot.
     pub(super) fn check(&self, key: &str) -> Result<(), String> {
+        let windows = [Some(self.ttl), self.stale_while_revalidate, self.stale_if_error];
         match self.tags.iter().find(|tag| !is_tag(tag)) {
             Some(tag) => Err(format!(
                 "the tag {tag:?} must be 1 to 1024 bytes, with no comma and no space at either end"
@@ -88,6 +91,9 @@ impl ValueOptions {
             None if self.tags.len() > MAX_TAGS => Err(format!("a value can have at most {MAX_TAGS} tags")),
             None if !(1..=MAX_KEY).contains(&key.len()) => {
                 Err(format!("a value's key must be 1 to {MAX_KEY} bytes"))
+            }
+            None if windows.into_iter().flatten().any(|window| window > MAX_WINDOW) => {
+                Err("a value's ttl and stale windows must each be at most ten years".into())
             }
             None if self.beta.is_some_and(|beta| !(0.0..=100.0).contains(&beta)) => {
                 Err("beta must be from 0 to 100".into())

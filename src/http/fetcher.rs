@@ -19,6 +19,11 @@ pub trait Origin: Incoming {
     fn decode(&self, _body: Body, decoder: &'static str) -> Result<Body, String> {
         Err(format!("there is no {decoder} decoder here"))
     }
+
+    /// Whether the origin is code that has seen the client's own request, whatever is left out of the one sent.
+    fn knows_the_client(&self) -> bool {
+        false
+    }
 }
 
 /// The origin's response.
@@ -51,6 +56,10 @@ impl Asker for Fetcher {
 }
 
 impl Source for Fetcher {
+    fn can_be_anonymous(&self) -> bool {
+        !self.request.knows_the_client()
+    }
+
     fn fetch(&self, ask: Ask) -> Task<'_, Result<Answer, Failure>> {
         let (upstream, request, Lookup { url, rule, .. }) = (&*self.upstream, &*self.request, &self.lookup);
         Box::pin(async move {

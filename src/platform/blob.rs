@@ -69,6 +69,11 @@ impl Blob {
         self.slice(0..2).to_vec() == [0x1f, 0x8b]
     }
 
+    /// Whether `other` is a clone of this blob.
+    pub fn is(&self, other: &Blob) -> bool {
+        Rc::ptr_eq(&self.buffer, &other.buffer)
+    }
+
     /// The buffer, if it is a `B`.
     pub fn buffer<B: Buffer>(&self) -> Option<&B> {
         (&*self.buffer as &dyn Any).downcast_ref()

@@ -1,22 +1,14 @@
 //! The API for Workers written in Rust.
 
 use super::{
-    bytes,
     instance::Instance,
     js::{self, Thrown},
     request::{Handler, resolve},
-    runtime::now,
     serve::{host, serve},
 };
-use crate::{
-    admin::Purge,
-    cache::{Compute, Held, Value, ValueOptions},
-    platform::{Blob, Host},
-    settings::Field,
-};
-use js_sys::{Promise, WeakMap};
-use serde::{Serialize, de::DeserializeOwned};
-use std::{fmt, rc::Rc};
+use crate::{admin::Purge, platform::Host, settings::Field, shield::NO_SHIELD};
+use js_sys::{Promise, futures::future_to_promise};
+use std::{cell::Cell, fmt, rc::Rc};
 use wasm_bindgen::prelude::*;
 use worker::{Context, Env, web_sys};
 
@@ -47,6 +39,12 @@ impl From<Error> for worker::Error {
     }
 }
 
+impl From<Error> for String {
+    fn from(error: Error) -> String {
+        error.0
+    }
+}
+
 /// The cache, for one request. Making one is cheap: what is cached belongs to the isolate.
 ///
 /// It reads `HERDGATE`, `HERDGATE_TOKEN`, `HERDGATE_KV`, `HERDGATE_SHIELD` and `ORIGIN` from the `Env`.
@@ -57,38 +55,14 @@ pub struct Herdgate {
     pub(super) context: JsValue,
 }
 
-thread_local! {
-    /// How many closures each request is running.
-    static COMPUTING: WeakMap = WeakMap::new();
-}
-
-/// Marks a request as running a closure, whose own values then need no slot of their own.
-struct Computing(JsValue);
-
-impl Computing {
-    fn count(context: &JsValue) -> f64 {
-        COMPUTING.with(|counts| counts.get(context.unchecked_ref()).as_f64().unwrap_or(0.0))
-    }
-
-    fn add(context: &JsValue, step: f64) {
-        COMPUTING
-            .with(|counts| counts.set(context.unchecked_ref(), &(Computing::count(context) + step).into()));
-    }
-
-    fn start(context: JsValue) -> Computing {
-        Computing::add(&context, 1.0);
-        Computing(context)
-    }
-}
-
-impl Drop for Computing {
-    fn drop(&mut self) {
-        Computing::add(&self.0, -1.0);
-    }
-}
-
 impl Herdgate {
     /// The cache for the request that `context` belongs to.
+    ///
+    /// ```no_run
+    /// # fn example(env: worker::Env, context: worker::Context) {
+    /// let cache = herdgate::Herdgate::new(&env, &context);
+    /// # }
+    /// ```
     pub fn new(env: &Env, context: &Context) -> Herdgate {
         let context: &worker::worker_sys::Context = context.as_ref();
         Herdgate { instance: Instance::of(env), context: JsValue::from(context) }
@@ -106,11 +80,15 @@ impl Herdgate {
     /// }
     /// ```
     pub async fn proxy(&self, request: &web_sys::Request) -> Result<web_sys::Response, Error> {
-        self.serve(request, None::<fn() -> Handler>).await
+        settle(self.answer(JsValue::from(request), None::<fn() -> Handler>)).await
     }
 
     /// Answers `request` through the HTTP cache, in front of `handler`. The handler's `Cache-Control` decides
-    /// what is stored, as an origin's would. It may run after the response has gone, to refresh it.
+    /// what is stored, as an origin's would.
+    ///
+    /// The handler must answer from the request that it is given, which may be for another URL. It may run
+    /// after the response has gone, to refresh it. If it fails and nothing stale can stand in, this call gives
+    /// its error, and the requests that waited for it get a 502.
     ///
     /// ```no_run
     /// use worker::{Context, Env, Response, Result, web_sys};
@@ -133,100 +111,68 @@ impl Herdgate {
         let make = || -> Handler {
             Rc::new(move |request| {
                 let response = handler(request.unchecked_into::<web_sys::Request>().into());
-                Box::pin(async { Ok(web_sys::Response::from(response.await?).into()) })
+                Box::pin(async { Ok(into_js(response.await?)?.into()) })
             })
         };
-        self.serve(request, Some(make)).await
+        settle(self.answer_with(JsValue::from(request), make)).await
     }
 
-    async fn serve(
+    /// A `Response` for a hit from memory, and a promise of one for everything else.
+    pub(super) fn answer(
         &self,
-        request: &web_sys::Request,
+        request: JsValue,
         handler: Option<impl FnOnce() -> Handler>,
-    ) -> Result<web_sys::Response, Error> {
-        let answer: Thrown<JsValue> =
-            serve(self.instance.clone(), JsValue::from(request).unchecked_into(), &self.context, handler);
-        let response = match answer.map(JsCast::dyn_into::<Promise>) {
-            Ok(Ok(promise)) => js::settled(Ok(promise)).await,
-            Ok(Err(hit)) => Ok(hit.unchecked_into()),
-            Err(thrown) => Err(thrown),
-        };
-        response.map_err(|thrown| Error(js::message(&thrown)))
+    ) -> Thrown<JsValue> {
+        serve(self.instance.clone(), request.unchecked_into(), &self.context, handler)
     }
 
-    /// The value of `key`. When it is missing or due, `compute` runs once across the fleet, and every caller
-    /// gets its result. Its error goes to them too, as text, and is never stored.
-    ///
-    /// Values are stored as JSON. `compute` may run after this returns, to refresh the value early, so it
-    /// must own what it uses. Put a version in the key when the type changes.
-    ///
-    /// ```no_run
-    /// use herdgate::{Herdgate, ValueOptions};
-    /// use std::time::Duration;
-    ///
-    /// # async fn slow_query() -> worker::Result<Vec<String>> { Ok(Vec::new()) }
-    /// async fn bestsellers(cache: &Herdgate) -> Result<Vec<String>, herdgate::Error> {
-    ///     let options = ValueOptions::ttl(Duration::from_secs(60)).tags(["products"]);
-    ///     cache.value("bestsellers", options, slow_query).await
-    /// }
-    /// ```
-    pub async fn value<T, E, F>(
-        &self,
-        key: &str,
-        options: ValueOptions,
-        compute: impl FnOnce() -> F + 'static,
-    ) -> Result<T, Error>
-    where
-        T: Serialize + DeserializeOwned,
-        E: fmt::Display,
-        F: Future<Output = Result<T, E>> + 'static,
-    {
-        let value = match self.value_hit(key, options.beta) {
-            Some(held) => held.value(),
-            None => {
-                let encode = async {
-                    let json = serde_json::to_vec(&compute().await.map_err(|error| error.to_string())?);
-                    // What does not read back, such as a NaN, must fail once and not on every hit.
-                    let json = json.and_then(|json| serde_json::from_slice::<T>(&json).map(|_| json));
-                    let json =
-                        json.map_err(|error| format!("the value cannot be stored as JSON: {error}"))?;
-                    Ok(Value { kind: "json".into(), bytes: Blob::new(json) })
-                };
-                self.stored_value(key, options, Box::new(|| Box::pin(encode))).await?
-            }
-        };
-        let decode = |json: &[u8]| serde_json::from_slice(json);
-        let decoded = value
-            .bytes
-            .buffer::<Vec<u8>>()
-            .map_or_else(|| decode(&bytes::array(&value.bytes).to_vec()), |json| decode(json));
-        decoded.map_err(|error| Error(format!("the value stored under this key is of another type: {error}")))
-    }
-
-    pub(super) fn value_hit(&self, key: &str, beta: Option<f64>) -> Option<Rc<Held>> {
-        self.instance.cache.value_hit(key, beta, now())
-    }
-
-    pub(super) async fn stored_value(
-        &self,
-        key: &str,
-        options: ValueOptions,
-        compute: Compute,
-    ) -> Result<Value, Error> {
-        let host = self.host();
-        if let Some(error) = &self.instance.bad_settings {
-            self.instance.cache.telemetry.failure(&*host, "settings", &error.0);
-            return compute().await.map_err(Error);
-        }
-        let context = self.context.clone();
-        let counted: Compute = Box::new(|| {
-            Box::pin(async {
-                let _computing = Computing::start(context);
-                compute().await
+    /// The same in front of a handler. What the handler throws takes the place of our 502.
+    pub(super) fn answer_with(&self, request: JsValue, make: impl FnOnce() -> Handler) -> Thrown<JsValue> {
+        let mut watched = None;
+        let watch = || -> Handler {
+            self.warn_if_unshielded();
+            let (handler, thrown) = (make(), Rc::clone(watched.insert(Rc::<Cell<_>>::default())));
+            Rc::new(move |request| {
+                let (response, thrown) = (handler(request), thrown.clone());
+                Box::pin(async move {
+                    let response =
+                        response.await.and_then(|response| match response.has_type::<js::Response>() {
+                            true => Ok(response),
+                            false => {
+                                Err(js_sys::TypeError::new("the handler did not return a Response").into())
+                            }
+                        });
+                    thrown.set(response.as_ref().err().cloned());
+                    response
+                })
             })
+        };
+        let answer = self.answer(request, Some(watch))?;
+        let Some(thrown) = watched else { return Ok(answer) };
+        let answer = self.promise(async move {
+            let response: js::Response = js::settled(Ok(answer.unchecked_into())).await?;
+            thrown.take().filter(|_| response.status() == 502).map_or(Ok(response.into()), Err)
         });
-        let nested = Computing::count(&self.context) > 0.0;
-        self.instance.cache.value(&host, key, options, nested, counted).await.map_err(Error::new)
+        Ok(answer.into())
+    }
+
+    /// Runs `work` to its end, even if the client goes away.
+    pub(super) fn promise(&self, work: impl Future<Output = Thrown<JsValue>> + 'static) -> Promise {
+        let promise = future_to_promise(work);
+        let ended = Promise::all_settled(&js_sys::Array::of1(&promise));
+        drop(self.context.unchecked_ref::<js::Context>().wait_until(ended.unchecked_ref()));
+        promise
+    }
+
+    /// Reads work without the shield, so nothing else would tell someone who forgot to bind it.
+    pub(super) fn warn_if_unshielded(&self) {
+        thread_local!(static WARNED: Cell<bool> = const { Cell::new(false) });
+        if !self.instance.bindings.has_shield() && !WARNED.replace(true) {
+            js::log_error(
+                &["herdgate: misses are collapsed in each isolate, not across the fleet. ", NO_SHIELD]
+                    .concat(),
+            );
+        }
     }
 
     /// Purges responses and values. It is durable when this returns, and in force everywhere within `purge_lag`.
@@ -262,12 +208,38 @@ impl Herdgate {
     }
 
     /// A counter's value, at most a second behind.
+    ///
+    /// ```no_run
+    /// # async fn example(cache: herdgate::Herdgate) -> Result<(), herdgate::Error> {
+    /// worker::console_log!("{} views", cache.counter("views").await?);
+    /// # Ok(()) }
+    /// ```
     pub async fn counter(&self, name: &str) -> Result<i64, Error> {
         self.instance.cache.counter(&self.host(), name).await.map_err(Error::new)
     }
 
-    fn host(&self) -> Host {
+    pub(super) fn host(&self) -> Host {
         // With no shield, nothing tells this Worker's values from those of another on the same zone.
         host(&self.instance, &self.context, self.instance.bindings.has_shield().then_some(VALUES_SITE))
+    }
+}
+
+async fn settle(answer: Thrown<JsValue>) -> Result<web_sys::Response, Error> {
+    let response = match answer.map(JsCast::dyn_into::<Promise>) {
+        Ok(Ok(promise)) => js::settled(Ok(promise)).await,
+        Ok(Err(hit)) => Ok(hit.unchecked_into()),
+        Err(thrown) => Err(thrown),
+    };
+    response.map_err(|thrown| Error(js::message(&thrown)))
+}
+
+/// `worker`'s own conversion panics on what the runtime refuses, and a panic ends every request in the isolate.
+fn into_js(response: worker::Response) -> worker::Result<web_sys::Response> {
+    match response.status_code() {
+        101 | 204 | 205 | 304 => Ok(response.into_parts().0.empty().into()),
+        200..=599 => Ok(response.into()),
+        status => {
+            Err(format!("the handler answered with status {status}, which is not from 200 to 599").into())
+        }
     }
 }

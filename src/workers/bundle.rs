@@ -1,40 +1,60 @@
-//! The exports behind the proxy Worker and the npm package. `js/` wraps them.
+//! The exports behind the proxy Worker and the npm package: [`Herdgate`], with JavaScript's types. `js/` wraps them.
 
 use super::{
-    Herdgate, bytes,
+    Error, Herdgate, bytes,
     instance::Instance,
     js::{self, Thrown},
     request::Handler,
-    serve::serve,
+    runtime::now,
 };
 use crate::{
-    cache::{Step, Value, ValueOptions},
+    cache::{Held, Step, Value, ValueOptions},
     http::Upstream,
     settings::{Field, Settings},
 };
-use js_sys::{Function, Promise, futures::future_to_promise};
-use std::{fmt::Display, rc::Rc};
+use js_sys::{Function, Promise};
+use std::{
+    fmt::{self, Display},
+    rc::Rc,
+};
 use wasm_bindgen::prelude::*;
 
 crate::export_shield!();
 
+/// How the kinds of value that `js/codec.js` writes begin. The number is the version of their format.
+const JS_KIND: &str = "js/1 ";
+
 fn throw(cause: impl Display) -> JsValue {
     js_sys::Error::new(&cause.to_string()).into()
+}
+
+/// What a callback threw, or an error of ours.
+struct Exception(JsValue);
+
+impl Display for Exception {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&js::message(&self.0))
+    }
+}
+
+impl From<Error> for Exception {
+    fn from(error: Error) -> Exception {
+        Exception(throw(error))
+    }
 }
 
 fn herdgate(env: &JsValue, context: JsValue) -> Herdgate {
     Herdgate { instance: Instance::of(env), context }
 }
 
-/// Runs `work` to its end, even if the client goes away.
-fn promise(context: &JsValue, work: impl Future<Output = Thrown<JsValue>> + 'static) -> Promise {
-    let promise = future_to_promise(work);
-    drop(
-        context
-            .unchecked_ref::<js::Context>()
-            .wait_until(&Promise::all_settled(&js_sys::Array::of1(&promise)).unchecked_into()),
-    );
-    promise
+/// A promise of what `work` makes of the cache.
+fn with_cache(
+    env: &JsValue,
+    context: JsValue,
+    work: impl AsyncFnOnce(Herdgate) -> Thrown<JsValue> + 'static,
+) -> Promise {
+    let cache = herdgate(env, context);
+    cache.promise(work(cache.clone()))
 }
 
 /// What a JavaScript function gives, whether it returns, resolves, throws or rejects.
@@ -46,8 +66,17 @@ fn json(text: &str) -> Thrown<serde_json::Value> {
     serde_json::from_str(text).map_err(throw)
 }
 
-fn to_js(Value { kind, bytes }: &Value) -> JsValue {
-    js::object(&[("kind", &kind.into()), ("bytes", &bytes::array(bytes))])
+fn to_js(Value { kind, bytes }: &Value) -> Option<JsValue> {
+    Some(js::object(&[("kind", &kind.strip_prefix(JS_KIND)?.into()), ("bytes", &bytes::array(bytes))]))
+}
+
+/// The `{ kind, bytes }` of an entry. It is the same object each time, so the caller can keep more on it.
+fn stored(held: &Held) -> Option<JsValue> {
+    let mut prepared = held.prepared.borrow_mut();
+    if prepared.is_none() {
+        *prepared = Some(Box::new(to_js(&held.value())?));
+    }
+    prepared.as_ref()?.downcast_ref().cloned()
 }
 
 /// Throws if the Worker would refuse these settings or this `ORIGIN`.
@@ -62,56 +91,65 @@ pub fn check(settings: Option<String>, origin: Option<String>) -> Thrown<()> {
 pub fn respond(
     request: JsValue,
     env: &JsValue,
-    context: &JsValue,
+    context: JsValue,
     handler: Option<Function>,
 ) -> Thrown<JsValue> {
-    let handler = handler
-        .map(|handler| || -> Handler { Rc::new(move |request| Box::pin(call(handler.clone(), request))) });
-    serve(Instance::of(env), request.unchecked_into(), context, handler)
+    let cache = herdgate(env, context);
+    match handler {
+        Some(handler) => {
+            cache.answer_with(request, || Rc::new(move |request| Box::pin(call(handler.clone(), request))))
+        }
+        None => cache.answer(request, None::<fn() -> Handler>),
+    }
 }
 
-/// `{ kind, bytes }` if the value is a plain hit from memory. Each hit on one entry gives the same object.
+/// `{ kind, bytes }` if the value is a plain hit from memory.
 #[wasm_bindgen(js_name = valueHit)]
 pub fn value_hit(env: &JsValue, key: &str, beta: Option<f64>) -> JsValue {
-    let Some(held) = herdgate(env, JsValue::UNDEFINED).value_hit(key, beta) else {
-        return JsValue::UNDEFINED;
-    };
-    let mut prepared = held.prepared.borrow_mut();
-    prepared.get_or_insert_with(|| Box::new(to_js(&held.value()))).downcast_ref().cloned().unwrap_or_default()
+    Instance::of(env).cache.value_hit(key, beta, now(), stored).unwrap_or_default()
 }
 
 /// The `{ kind, bytes }` of `key`, from the cache or from `compute`. `options` is JSON.
 #[wasm_bindgen]
-pub fn value(env: &JsValue, context: &JsValue, key: String, options: String, compute: Function) -> Promise {
-    let cache = herdgate(env, context.clone());
+pub fn value(env: &JsValue, context: JsValue, key: String, options: String, compute: Function) -> Promise {
     let computed = async {
-        let stored = call(compute, JsValue::UNDEFINED).await.map_err(|thrown| js::message(&thrown))?;
-        let (kind, array) =
-            (js::property(&stored, "kind").as_string(), js::property(&stored, "bytes").dyn_into().ok());
-        kind.zip(array)
-            .map(|(kind, array)| Value { kind, bytes: bytes::blob(array) })
-            .ok_or("the value was not encoded".into())
+        let encoded = call(compute, JsValue::UNDEFINED).await.map_err(Exception)?;
+        let kind = [JS_KIND, &js::property(&encoded, "kind").as_string().unwrap_or_default()].concat();
+        Ok(Value { kind, bytes: bytes::blob(js::property(&encoded, "bytes").dyn_into().map_err(Exception)?) })
     };
-    promise(context, async move {
+    with_cache(env, context, async move |cache| {
         let options = ValueOptions::from_json(&json(&options)?).map_err(throw)?;
-        Ok(to_js(&cache.stored_value(&key, options, Box::new(|| Box::pin(computed))).await.map_err(throw)?))
+        let can_read = Rc::new(|held: &Held| stored(held).is_some());
+        let value =
+            cache.read_value(&key, options, can_read, computed).await.map_err(|Exception(thrown)| thrown)?;
+        let stored = cache.entry_of(&key, &value).map_or_else(|| to_js(&value), |held| stored(&held));
+        stored.ok_or_else(|| {
+            throw("the value under this key was just computed by code that stores another type")
+        })
+    })
+}
+
+/// Whether `bytes` more may be kept on `object`, which `value` or `valueHit` gave. If so, they are now counted.
+#[wasm_bindgen(js_name = reserveDecoded)]
+pub fn reserve_decoded(env: &JsValue, key: &str, object: &JsValue, bytes: usize) -> bool {
+    let cache = &Instance::of(env).cache;
+    cache.held_value(key).is_some_and(|held| {
+        stored(&held).as_ref() == Some(object) && cache.reserve_decoded(key, &held, bytes)
     })
 }
 
 /// Purges what the JSON `purge` names.
 #[wasm_bindgen]
-pub fn purge(env: &JsValue, context: &JsValue, purge: String) -> Promise {
-    let cache = herdgate(env, context.clone());
-    promise(context, async move {
+pub fn purge(env: &JsValue, context: JsValue, purge: String) -> Promise {
+    with_cache(env, context, async move |cache| {
         cache.purge_json(&json(&purge)?).await.map(|()| JsValue::UNDEFINED).map_err(throw)
     })
 }
 
 /// Changes a counter by the JSON `step`, which is `{ by, id }`.
 #[wasm_bindgen]
-pub fn increment(env: &JsValue, context: &JsValue, name: String, step: String) -> Promise {
-    let cache = herdgate(env, context.clone());
-    promise(context, async move {
+pub fn increment(env: &JsValue, context: JsValue, name: String, step: String) -> Promise {
+    with_cache(env, context, async move |cache| {
         let Step { by, id } = Step::read(&Field::root("options", &json(&step)?)).map_err(throw)?;
         cache.increment(&name, by, id.as_deref()).await.map(|()| JsValue::UNDEFINED).map_err(throw)
     })
@@ -119,10 +157,8 @@ pub fn increment(env: &JsValue, context: &JsValue, name: String, step: String) -
 
 /// A counter's value.
 #[wasm_bindgen]
-pub fn counter(env: &JsValue, context: &JsValue, name: String) -> Promise {
-    let cache = herdgate(env, context.clone());
-    promise(
-        context,
-        async move { cache.counter(&name).await.map(|value| (value as f64).into()).map_err(throw) },
-    )
+pub fn counter(env: &JsValue, context: JsValue, name: String) -> Promise {
+    with_cache(env, context, async move |cache| {
+        cache.counter(&name).await.map(|value| (value as f64).into()).map_err(throw)
+    })
 }

@@ -12,6 +12,7 @@ mod respond;
 mod runtime;
 mod serve;
 mod sqlite;
+mod values;
 
 pub use api::{Error, Herdgate};
 

@@ -155,9 +155,7 @@ impl Client {
             (None, None) => js::settled(js::fetch(&outgoing.url, &init)).await?,
         };
         cancel.0 = None;
-        response
-            .dyn_into()
-            .map_err(|_| js_sys::TypeError::new("the handler did not return a Response").into())
+        Ok(response.unchecked_into())
     }
 
     /// Logs what a handler threw, as the runtime would have if the cache had not caught it.
@@ -189,6 +187,10 @@ impl Incoming for Client {
 }
 
 impl Origin for Client {
+    fn knows_the_client(&self) -> bool {
+        self.handler.is_some()
+    }
+
     fn send(&self, outgoing: Outgoing) -> Task<'_, Result<Fetched, String>> {
         Box::pin(async {
             let response = self.fetch(outgoing).await.map_err(|thrown| self.report(&thrown))?;
@@ -196,7 +198,7 @@ impl Origin for Client {
             let mut fields = fields.split('\n');
             let headers: Headers = std::iter::from_fn(|| Some((fields.next()?, fields.next()?))).collect();
             let fetched = Fetched { status: response.status(), headers, body: bytes::body(response.body()) };
-            if self.handler.is_some() { as_labelled(fetched).await } else { Ok(fetched) }
+            if self.handler.is_some() { as_labelled(fetched, &self.context).await } else { Ok(fetched) }
         })
     }
 
@@ -207,21 +209,34 @@ impl Origin for Client {
     }
 }
 
-/// Makes a handler's `Content-Encoding` true of its bytes. The runtime applies that header only on the way out,
-/// so a body read here is plain, unless the handler encoded it itself and said so where we cannot see it.
-async fn as_labelled(mut fetched: Fetched) -> Result<Fetched, String> {
-    let (Some(_), Body::Stream(chunks)) = (fetched.headers.value("content-encoding"), &mut fetched.body)
+/// Makes a handler's `Content-Encoding` true of its bytes. The runtime applies gzip and brotli only on the way
+/// out, so such a body is plain here, unless the handler encoded it itself and said so where we cannot see it.
+async fn as_labelled(mut fetched: Fetched, context: &js::Context) -> Result<Fetched, String> {
+    let (Some(coding @ ("gzip" | "br")), Body::Stream(chunks)) =
+        (fetched.headers.value("content-encoding"), &mut fetched.body)
     else {
         return Ok(fetched);
     };
     let first = chunks.next().await?;
-    if !first.as_ref().is_some_and(Blob::is_gzip) {
+    let is_encoded = match &first {
+        Some(first) if coding == "br" => starts_as_brotli(first, context).await,
+        first => first.as_ref().is_some_and(Blob::is_gzip),
+    };
+    if !is_encoded {
         fetched.headers.retain(|name| name != "content-encoding" && name != "content-length");
     }
     if let Body::Stream(rest) = std::mem::take(&mut fetched.body) {
         fetched.body = Body::Stream(Box::new(Resumed { first, rest }));
     }
     Ok(fetched)
+}
+
+/// Brotli has no magic number, so the only test is whether the decoder makes anything of it.
+async fn starts_as_brotli(first: &Blob, context: &js::Context) -> bool {
+    match bytes::body(bytes::decoded(Body::Whole(first.clone()), "brotli", context).ok()) {
+        Body::Stream(mut decoded) => decoded.next().await.is_ok(),
+        Body::Whole(_) => false,
+    }
 }
 
 struct Resumed {

@@ -9,7 +9,8 @@ import { root } from "../../scripts/lib/process.js";
 import { targetDir } from "../../scripts/lib/stamp.js";
 
 const SOURCES = ["Cargo.toml", "Cargo.lock", "package.json", "package-lock.json", "wrangler.toml"];
-const FOLDERS = ["bin", "demo", "js", "scripts", "src", "www", "pkg", "dist"];
+const MEMBERS = ["bench/values", "examples/rust", "tests/library/rust"];
+const FOLDERS = ["bin", "demo", "js", "scripts", "src", "www", "pkg", "dist", ...MEMBERS];
 
 let built = false;
 

@@ -1,0 +1,9 @@
+// Starts what wasm-bindgen wrote to pkg/.
+
+import { fetch, initSync } from "./pkg/worker.js";
+import module from "./pkg/worker_bg.wasm";
+
+initSync({ module });
+
+export { HerdgateShield } from "./pkg/worker.js";
+export default { fetch };
