@@ -5,12 +5,12 @@ import { buildDemo, buildPkg } from "./lib/build.js";
 import { Failure, exitStatus, root, say } from "./lib/process.js";
 import { WASM_TARGET, withToolchain } from "./lib/toolchain.js";
 
-const CLIPPY = ["--all-targets", "--all-features", "--", "--deny=warnings"];
+const CLIPPY = ["--workspace", "--all-targets", "--all-features", "--", "--deny=warnings"];
 const LINTERS = new Map([
   [
     "rust",
     [
-      ["cargo", "fmt", "--check"],
+      ["cargo", "fmt", "--all", "--check"],
       ["cargo", "clippy", ...CLIPPY],
       ["cargo", "clippy", `--target=${WASM_TARGET}`, ...CLIPPY],
     ],
@@ -22,6 +22,7 @@ const LINTERS = new Map([
       ["tsc", "--project", "tsconfig.json"],
       ["tsc", "--project", "tsconfig.worker.json"],
       ["tsc", "--project", "tsconfig.www.json"],
+      ["tsc", "--project", "examples/typescript"],
     ],
   ],
 ]);

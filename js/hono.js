@@ -1,0 +1,87 @@
+// The HTTP cache as Hono middleware. types/hono.d.ts documents it.
+
+import { fork } from "./hono-fork.js";
+import { Herdgate } from "./index.js";
+
+/** These ask the handler for other URLs, and middleware can reach only the route that matched. */
+const NEEDS_THE_APP = /^\/_herdgate\/+(warm|inspect)\/*$/i;
+
+/** What outer middleware has said about who may share the response. The cache must hear it too. */
+const ABOUT_SHARING = ["cache-control", "vary"];
+
+/** @type {typeof import("./types/hono.js").herdgate} */
+export function herdgate() {
+  return async function herdgate(c, next) {
+    const cache = new Herdgate(c.env, executionContext(c));
+    if (NEEDS_THE_APP.test(c.req.path)) {
+      const message = "Middleware cannot serve this route. Wrap the whole app with Herdgate's cache() instead.";
+      return c.json({ success: false, errors: [{ code: 501, message }] }, 501);
+    }
+    const request = c.req.raw;
+    if (hasDotSegments(request.url)) return next();
+    const outer = [...c.res.headers];
+    /** @type {import("hono").Context | undefined} */
+    let inner;
+    /** @type {Response | undefined} */
+    let spare;
+
+    const response = await cache.cache(withoutUsedBody(request), async (sent) => {
+      // The breaker's health check, which alone names no coding. One route cannot speak for the others.
+      if (!sent.headers.has("accept-encoding")) return new Response(null, { status: 204 });
+      // `next` runs only once, and a range of a body that was not stored is asked for again. The whole will do.
+      if (spare) return spare;
+      const forked = fork(c, sent);
+      await forked.run(next);
+      inner = forked.context;
+      if (!inner.finalized) throw new Error("Context is not finalized. Did you forget to return a Response?");
+      const answer = new Response(inner.res.body, inner.res);
+      for (const [name, value] of outer) if (ABOUT_SHARING.includes(name)) merge(answer.headers, name, value);
+      if (request.headers.has("range") && sent.method === "GET") spare = answer.clone();
+      return answer;
+    });
+
+    c.error ??= inner?.error;
+    for (const [name, value] of outer) merge(response.headers, name, value);
+    // Hono would let the old response's headers win, so it goes first.
+    c.res = undefined;
+    c.res = response;
+  };
+}
+
+/**
+ * Adds a header that was set before the handler ran. As in Hono, the handler's own wins, unless both can stand.
+ * @param {Headers} headers
+ * @param {string} name
+ * @param {string} value
+ */
+function merge(headers, name, value) {
+  const present = headers.get(name);
+  if (present === null || name === "set-cookie") return headers.append(name, value);
+  if (name === "vary") headers.set(name, [...new Set(`${present},${value}`.split(/\s*,\s*/))].join(", "));
+}
+
+/**
+ * The cache keys `/a/../b` as `/b`, but Hono has routed it as it was sent, so its answer is not that of `/b`.
+ * @param {string} url
+ */
+function hasDotSegments(url) {
+  return /^[^?]*(\\|\/(\.|%2e){1,2}(\/|\?|$))/i.test(url);
+}
+
+/** @param {import("hono").Context} c */
+function executionContext(c) {
+  try {
+    return c.executionCtx;
+  } catch (cause) {
+    throw new TypeError("herdgate() needs the request's ctx. Call app.fetch(request, env, ctx) with all three", { cause });
+  }
+}
+
+/**
+ * Once outer middleware has read the body, the handler gets it from Hono's own copy.
+ * @param {Request<any, any>} request
+ */
+function withoutUsedBody(request) {
+  const { url, method, headers, cf } = request;
+  return request.bodyUsed ? new Request(url, { method, headers, cf }) : request;
+}
