@@ -1,0 +1,197 @@
+// What the Rust crate and the npm package both promise.
+
+import assert from "node:assert/strict";
+import { describe, test } from "node:test";
+import { sleep, until, useRig } from "../rig/index.js";
+import { assertAll, hold, stampede, tally, versioned } from "../rig/scenes.js";
+import { built, call, post } from "./fixtures.js";
+
+const HANDLER = { headers: { "x-handler": "1" } };
+const BROKEN = { status: 500, body: "the database is down" };
+
+for (const language of ["js", "rust"]) {
+  const bundle = await built(`tests/library/${language}`);
+
+  describe(`${language}: 32 isolates`, async () => {
+    const rig = await useRig({ bundle, isolates: 32, dataCentres: 4 });
+
+    /** The answers to calls for one value that were all inside the fleet before its closure ended. */
+    async function crowd(route) {
+      const gate = hold(route);
+      const { replies } = await rig.crowd(96, "/call/value", post({ key: route.path, path: route.path }));
+      await until(async () => (await rig.counts()).byPath["/acquire"] >= 32, "every isolate to ask the shield");
+      gate.open();
+      return tally(await replies, (reply) => reply.text);
+    }
+
+    test("a cold value is computed once", async () => {
+      const route = rig.origin.page(versioned());
+      assert.deepEqual(await crowd(route), { '{"value":"v1"}': 96 });
+      assert.equal(route.calls.length, 1);
+    });
+
+    test("an error reaches everyone, its own caller as it was, and is not stored", async () => {
+      await rig.resetCounts();
+      const route = rig.origin.page(BROKEN);
+      const answer = (own) => JSON.stringify({ error: BROKEN.body, own });
+      assert.deepEqual(await crowd(route), { [answer(true)]: 1, [answer(false)]: 95 });
+      assert.equal(route.calls.length, 1);
+
+      route.script = { body: "mended" };
+      await rig.advance(10_000);
+      assert.deepEqual(await call(rig.at(5), "value", { key: route.path, path: route.path }), { value: "mended" });
+    });
+
+    test("a cold page runs the handler once", async () => {
+      const route = rig.origin.page(versioned("max-age=60"));
+      assertAll(await stampede(rig, route, 96, HANDLER), "v1");
+      assert.equal(route.calls.length, 1);
+    });
+  });
+
+  describe(`${language}: two isolates`, async () => {
+    const rig = await useRig({ bundle, isolates: 2, dataCentres: 2 });
+
+    async function read(route, options, isolate = 0) {
+      const answer = await call(rig.at(isolate), "value", { key: route.path, path: route.path, options });
+      await rig.settle();
+      return answer.value ?? answer;
+    }
+
+    test("a value is shared until its ttl ends", async () => {
+      const [route, options] = [rig.origin.page(versioned()), { ttl: 600, beta: 0 }];
+      assert.deepEqual([await read(route, options), await read(route, options, 1)], ["v1", "v1"]);
+      await rig.advance(601_000);
+      assert.equal(await read(route, options), "v2");
+    });
+
+    test("a hot value is refreshed before it expires, and nobody waits", async (t) => {
+      const [route, options] = [rig.origin.page(versioned(undefined, {}, { delay: 100 })), { ttl: 60, beta: 100 }];
+      await read(route, options);
+      await rig.freeze(t);
+      await rig.advance(50_000);
+      const gate = hold(route);
+      await until(async () => {
+        assert.deepEqual(await call(rig, "value", { key: route.path, path: route.path, options }), { value: "v1" });
+        return route.calls.length === 2;
+      }, "an early refresh");
+      gate.open();
+      await rig.settle();
+      assert.equal(await read(route, options), "v2");
+    });
+
+    test("a stale value is served while it is refreshed", async () => {
+      const [route, options] = [rig.origin.page(versioned()), { ttl: 60, staleWhileRevalidate: 600 }];
+      await read(route, options);
+      await rig.advance(61_000);
+      assert.deepEqual([await read(route, options), await read(route, options)], ["v1", "v2"]);
+    });
+
+    test("a stale value stands in for an error, which is logged", async () => {
+      const [route, options] = [rig.origin.page(versioned()), { ttl: 60, staleIfError: 600 }];
+      await read(route, options);
+      route.script = { status: 500, body: "a hidden error" };
+      await rig.advance(61_000);
+      assert.equal(await read(route, options), "v1");
+      await until(() => rig.warnings.some(({ message }) => message.includes("a hidden error")));
+    });
+
+    test("values are purged by key and by tag, everywhere", async () => {
+      const [route, options] = [rig.origin.page(versioned()), { ttl: 600, tags: ["stock"] }];
+      assert.equal(await read(route, options, 1), "v1");
+      await call(rig, "purge", { keys: [route.path] });
+      assert.equal(await read(route, options), "v2");
+      await call(rig, "purge", { tags: ["stock"] });
+      await rig.advance(6000);
+      assert.equal(await read(route, options, 1), "v3");
+    });
+
+    test("a value whose key is a URL is not that URL's response", async () => {
+      const [page, source] = [rig.origin.page(versioned("max-age=60")), rig.origin.page({ body: "value" })];
+      const url = `http://${rig.options.host}${page.path}`;
+      const value = () => call(rig, "value", { key: url, path: source.path });
+      assert.deepEqual(await value(), { value: "value" });
+      assert.equal((await rig.fetch(page.path)).text, "v1");
+      await call(rig, "purge", { files: [url] });
+      assert.deepEqual(await value(), { value: "value" });
+      assert.equal((await rig.fetch(page.path)).text, "v2");
+      assert.equal(source.calls.length, 1);
+    });
+
+    test("counters add up, and a retry with an id counts once", async () => {
+      await call(rig.at(0), "increment", { name: "views" });
+      for (const isolate of rig.isolates) await call(isolate, "increment", { name: "views", by: 10, id: "once" });
+      assert.deepEqual(await call(rig.at(1), "counter", { name: "views" }), { value: 11 });
+    });
+
+    test("the proxy and a handler both give hits", async () => {
+      for (const init of [{}, HANDLER]) {
+        const route = rig.origin.page(versioned("max-age=60"));
+        await rig.fetch(route.path, init);
+        await rig.settle();
+        const { text, cache } = await rig.fetch(route.path, init);
+        assert.deepEqual([text, cache.detail], ["v1", "memory"]);
+      }
+    });
+
+    test("a handler's error goes to its own caller, unless a stale page stands in", async () => {
+      const route = rig.origin.page(BROKEN);
+      for (const method of ["GET", "POST"]) {
+        assert.match((await rig.fetch(route.path, { ...HANDLER, method })).text, /^caught: .*the database is down/);
+      }
+      route.script = { headers: { "cache-control": "max-age=60" }, body: "page" };
+      await rig.fetch(route.path, HANDLER);
+      await rig.settle();
+      route.script = BROKEN;
+      await rig.advance(61_000);
+      const { text, cache } = await rig.fetch(route.path, HANDLER);
+      assert.deepEqual([text, cache.detail], ["page", "stale-if-error"]);
+    });
+  });
+
+  describe(`${language}: limits`, () => {
+    test("a closure that hangs times out, and the isolate goes on", async (t) => {
+      const rig = await useRig({ bundle, settings: { origin: { timeout: "1s" } } }, t);
+      const stuck = rig.origin.page(() => new Promise(() => {}));
+      const { error } = await call(rig, "value", { key: "stuck", path: stuck.path });
+      assert.match(error, /not computed within origin\.timeout/);
+      assert.equal((await rig.fetch(stuck.path, HANDLER)).status, 504);
+      assert.deepEqual(await call(rig, "counter", { name: "alive" }), { value: 0 });
+    });
+
+    test("closures keep within max_concurrency", async (t) => {
+      const rig = await useRig({ bundle, isolates: 4, settings: { origin: { max_concurrency: 2 } } }, t);
+      const { path } = rig.origin.page({ body: "row", delay: 30 });
+      assertAll(await rig.burst(12, "/call/value", (i) => post({ key: `row ${i}`, path })), '{"value":"row"}');
+      assert.ok(rig.origin.peak <= 2, `${rig.origin.peak} ran at once`);
+    });
+
+    for (const [where, options] of Object.entries({ "another isolate": { isolates: 2 }, "no shield": { shield: false } })) {
+      test(`a nested value needs no slot, even if its leader queues for one (${where})`, async (t) => {
+        const rig = await useRig({ bundle, ...options, settings: { origin: { max_concurrency: 1 } } }, t);
+        const [outer, source] = [rig.origin.page({ body: "outer" }), rig.origin.page({ body: "inner" })];
+        const inner = (key) => ({ key, path: source.path });
+        const nested = (key) => call(rig.at(0), "value", { key: `outer ${key}`, path: outer.path, inner: inner(key) });
+        assert.deepEqual(await nested("alone"), { value: ["outer", "inner"] });
+
+        const gate = hold(outer);
+        const holder = nested("queued");
+        await gate.reached();
+        const queued = call(rig.at(1), "value", inner("queued"));
+        await (options.shield === false ? sleep(500) : until(async () => (await rig.counts()).byPath["/admit"] >= 3));
+        gate.open();
+        assert.deepEqual([await holder, await queued], [{ value: ["outer", "inner"] }, { value: "inner" }]);
+      });
+    }
+
+    test("with no bindings, values work, and purge and counters say what to add", async (t) => {
+      const rig = await useRig({ bundle, shield: false, kv: false }, t);
+      const lines = /wrangler\.toml:\n\n\[\[durable_objects\.bindings\]\]\nname = "HERDGATE_SHIELD"/;
+      const ask = { key: "k", path: rig.origin.page(versioned()).path };
+      assert.deepEqual([await call(rig, "value", ask), await call(rig, "value", ask)], [{ value: "v1" }, { value: "v1" }]);
+      await until(() => lines.test(rig.warnings.map(({ message }) => message).join("\n")));
+      assert.match((await call(rig, "purge", { tags: ["a"] })).error, lines);
+      for (const name of ["increment", "counter"]) assert.match((await call(rig, name, { name: "n" })).error, lines);
+    });
+  });
+}

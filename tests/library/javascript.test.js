@@ -1,0 +1,52 @@
+// What is particular to the npm package.
+
+import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
+import { test } from "node:test";
+import { brotliCompressSync, brotliDecompressSync, gunzipSync, gzipSync } from "node:zlib";
+import { useRig } from "../rig/index.js";
+import { versioned } from "../rig/scenes.js";
+import { built, call } from "./fixtures.js";
+import { checks } from "./js/checks.js";
+
+const CODINGS = { gzip: [gzipSync, gunzipSync], br: [brotliCompressSync, brotliDecompressSync] };
+
+const bundle = await built("tests/library/js");
+const rig = await useRig({ bundle });
+
+for (const name of Object.keys(checks)) {
+  test(name, async () => assert.deepEqual(await call(rig, "check", { name }), { value: null }));
+}
+
+for (const [coding, [compress, decompress]] of Object.entries(CODINGS)) {
+  test(`a handler's ${coding} decodes as labelled, whether it or the runtime was to encode it`, async () => {
+    for (const body of ['{"a":1}', `<p>${randomBytes(50_000).toString("hex")}</p>`]) {
+      for (const [encodeBody, bytes] of [["automatic", body], ["manual", compress(body)]]) {
+        const { path } = rig.origin.page({ body: bytes });
+        for (const accepted of [coding, "identity", coding]) {
+          const headers = { "x-label": `${coding} ${encodeBody}`, "accept-encoding": accepted };
+          const reply = await rig.fetch(path, { headers });
+          const text = String(reply.headers["content-encoding"] ? decompress(reply.body) : reply.body);
+          assert.ok(text === body, `${body.length} bytes, ${encodeBody}, for ${accepted}`);
+        }
+      }
+    }
+  });
+}
+
+test("decoded values count against `memory`", async (t) => {
+  const small = await useRig({ bundle, shield: false, kv: false, settings: { memory: "4MiB", max_object: "1MiB" } }, t);
+  const route = small.origin.page(versioned());
+  const read = async (key, size) => (await call(small, "large", { key, size, path: route.path })).value;
+
+  // Too large to keep decoded: each hit parses the bytes again.
+  assert.deepEqual(await read("huge", 50_000), { length: 50_000, kept: false });
+  assert.equal(route.calls.length, 1);
+
+  // Together these are 1 MB of JSON, and 9 MB decoded.
+  const keys = Array.from({ length: 10 }, (_, i) => `value ${i}`);
+  for (const key of keys) assert.equal((await read(key, 10_000)).length, 10_000);
+  const filled = route.calls.length;
+  for (const key of keys) await read(key, 10_000);
+  assert.ok(route.calls.length - filled >= 5, `only ${route.calls.length - filled} were evicted`);
+});

@@ -1,0 +1,59 @@
+// The npm package behind routes. ../rust has the same ones, so that one set of tests covers both.
+
+import { Herdgate } from "herdgate";
+import { checks } from "./checks.js";
+
+export { HerdgateShield } from "herdgate";
+
+class Own extends Error {}
+
+/** The origin's response. Status 500 stands for an error in the caller's code. */
+async function origin(env, path) {
+  const response = await fetch(env.ORIGIN + path);
+  if (response.status === 500) throw new Own(await response.text());
+  return response;
+}
+
+/** The origin's bytes under a `Content-Encoding`, which is either true of them or left to the runtime to apply. */
+async function labelled(env, request) {
+  const [coding, encodeBody] = request.headers.get("x-label").split(" ");
+  const { body } = await origin(env, new URL(request.url).pathname);
+  return new Response(body, { encodeBody, headers: { "cache-control": "max-age=60", "content-encoding": coding } });
+}
+
+const calls = {
+  value: (cache, { key, path, options, inner }, env, ctx) =>
+    cache.value(key, { ttl: 60, staleIfError: 0, ...options }, async () => {
+      const text = await (await origin(env, path)).text();
+      return inner ? [text, await calls.value(new Herdgate(env, ctx), inner, env, ctx)] : text;
+    }),
+  purge: (cache, what) => cache.purge(what),
+  increment: (cache, { name, ...step }) => cache.increment(name, step),
+  counter: (cache, { name }) => cache.counter(name),
+  check: (cache, { name }, env, ctx) => checks[name]({ cache, key: name, env, ctx, Herdgate }),
+  /** An array of `size` objects. */
+  large: async (cache, { key, size, path }, env) => {
+    const compute = async () => (await origin(env, path), Array.from({ length: size }, (_, n) => ({ n })));
+    const read = () => cache.value(key, { ttl: 60, beta: 0, frozen: true }, compute);
+    const [first, second] = [await read(), await read()];
+    return { length: second.length, kept: first === second };
+  },
+};
+
+export default {
+  async fetch(request, env, ctx) {
+    const cache = new Herdgate(env, ctx);
+    const name = request.url.match(/\/call\/(\w+)/)?.[1];
+    if (name) {
+      return calls[name](cache, await request.json(), env, ctx).then(
+        (value) => Response.json({ value: value ?? null }),
+        (error) => Response.json({ error: error.message, own: error instanceof Own }),
+      );
+    }
+    if (request.headers.has("x-label")) return cache.cache(request, (sent) => labelled(env, sent));
+    if (!request.headers.has("x-handler")) return cache.proxy(request);
+    return cache
+      .cache(request, (sent) => origin(env, new URL(sent.url).pathname))
+      .catch((error) => new Response(`caught: ${error.message}`, { status: 418 }));
+  },
+};
