@@ -1,0 +1,52 @@
+// The time of one value hit inside workerd, through both APIs and beside ocache and cachified.
+
+import { join } from "node:path";
+import { buildDependant, buildPkg, bundle } from "../scripts/lib/build.js";
+import { root } from "../scripts/lib/process.js";
+import { targetDir } from "../scripts/lib/stamp.js";
+import { startRig } from "./contenders.js";
+import { median } from "./report.js";
+
+const ROUNDS = 9;
+/** One request reads in a loop for at least this long, so that its own cost is lost in the sum. */
+const BATCH_MS = 150;
+
+/** @returns {Promise<import("./report.js").Table>} microseconds per hit: the median of interleaved rounds */
+export async function values() {
+  await buildPkg();
+  await buildDependant("bench/values");
+  const output = join(targetDir, "bench/values");
+  await bundle(join(root, "bench/values"), output);
+
+  const rig = await startRig({ bundle: output, bare: true });
+  try {
+    /** @type {{ contenders: string[], shapes: string[] }} */
+    const { contenders, shapes } = (await rig.fetch("/")).json();
+    const grid = contenders.map((contender) =>
+      shapes.map((shape) => ({ contender, shape, count: 1, times: /** @type {number[]} */ ([]) })),
+    );
+    /** @param {{ contender: string, shape: string, count: number }} cell */
+    const run = async ({ contender, shape, count }) => {
+      const reply = await rig.fetch(`/?${new URLSearchParams({ contender, shape, count: String(count) })}`);
+      if (reply.status !== 200) throw new Error(`${contender} failed on ${shape}: ${reply.text}`);
+      return { ms: reply.ms, computed: reply.json().computed };
+    };
+
+    for (const cell of grid.flat()) {
+      await run(cell);
+      // Twice, so that one pause or the compiler's warming up does not end the search.
+      while ((await run(cell)).ms < BATCH_MS || (await run(cell)).ms < BATCH_MS) cell.count *= 2;
+    }
+    for (let round = 0; round < ROUNDS; round++) {
+      for (const cell of grid.flat()) {
+        const { ms, computed } = await run(cell);
+        if (computed > 0) throw new Error(`${cell.contender} missed on ${cell.shape}`);
+        cell.times.push((ms * 1000) / cell.count);
+      }
+    }
+    const rows = grid.map((cells, i) => [contenders[i], ...cells.map(({ times }) => median(times))]);
+    return { name: "values", rows: [["µs per hit", ...shapes], ...rows] };
+  } finally {
+    await rig.close();
+  }
+}
