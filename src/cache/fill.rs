@@ -152,7 +152,7 @@ impl Leader {
             }
             Verdict::Outage(failure, _) => {
                 self.show(Own::Error(content));
-                self.fail(failure.clone(), self.scope() == Scope::Personal, self.failure_report(&failure))
+                self.fail(failure.clone(), self.scope() != Scope::Everyone, self.failure_report(&failure))
                     .await;
             }
             Verdict::Uncacheable(reason, Some(terms)) if fits => {
@@ -212,7 +212,7 @@ impl Leader {
             vary: terms.vary,
             tags: terms.tags,
             open_to: terms.open_to,
-            personal_fill: self.scope() == Scope::Personal,
+            personal_fill: self.scope() != Scope::Everyone,
             windows: Windows::open(terms.lifetime, now, self.visit.lookup.rule.jitter * cache.uniform()),
             cost: Span::ZERO,
             started: sent,
@@ -317,7 +317,7 @@ impl Leader {
     /// Ends the flight with a failure. A `personal` one was the origin's answer to cookies or credentials.
     async fn fail(&self, failure: Failure, personal: bool, report: Report) {
         let Visit { cache, host, doubted, .. } = &*self.visit;
-        let scope = if personal { Scope::Personal } else { Scope::Everyone };
+        let scope = if personal { self.scope() } else { Scope::Everyone };
         let doubtful = personal && self.errand == Errand::Lead && !doubted.get();
         let crowded =
             self.flight.crowded.get() || doubted.get() || self.visit.stand_in(&self.place).is_some();

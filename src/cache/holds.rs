@@ -13,14 +13,19 @@ const MARKER_LIFE: Span = Span::secs(30);
 const RUN_ENDS: Span = Span::secs(60);
 
 /// Whom a note binds. What the origin tells a request with cookies or credentials says nothing about
-/// anonymous ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// anonymous ones, and most answers are closed to credentials alone. Each note binds the scopes below it too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Scope {
     /// Every request. Also: a request that is anonymous.
     Everyone,
     /// Requests with cookies or credentials.
     Personal,
+    /// Requests with credentials.
+    Credentials,
 }
+
+/// From the narrowest to the widest.
+const SCOPES: [Scope; 3] = [Scope::Credentials, Scope::Personal, Scope::Everyone];
 
 /// What a note says.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,7 +55,7 @@ impl Holds {
     /// The note that binds a request of `scope`, and that note's own scope.
     pub fn get(&self, id: Id, scope: Scope, now: Time) -> Option<(Hold, Scope)> {
         let notes = self.0.borrow();
-        [scope, Scope::Everyone].into_iter().find_map(|scope| {
+        SCOPES.into_iter().filter(|wider| *wider <= scope).find_map(|scope| {
             let note = notes.get(&(id, scope)).filter(|note| now < note.until)?;
             let hold = match note.hold.clone() {
                 Hold::BackOff(failure) => Hold::BackOff(failure.retry_after(note.until - now)),
@@ -93,8 +98,7 @@ impl Holds {
     /// Forgets the notes on a key that has just given a cacheable answer.
     pub fn clear(&self, id: Id) {
         let mut notes = self.0.borrow_mut();
-        notes.remove(&(id, Scope::Everyone));
-        notes.remove(&(id, Scope::Personal));
+        SCOPES.into_iter().for_each(|scope| drop(notes.remove(&(id, scope))));
     }
 
     /// How many notes there are.

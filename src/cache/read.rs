@@ -127,7 +127,11 @@ impl Visit {
     }
 
     pub(super) fn scope(&self) -> Scope {
-        if self.source.is_within(Identity::Anonymous) { Scope::Everyone } else { Scope::Personal }
+        match () {
+            () if self.source.is_within(Identity::Anonymous) => Scope::Everyone,
+            () if self.source.is_within(Identity::Cookies) => Scope::Personal,
+            () => Scope::Credentials,
+        }
     }
 
     /// The phase of `held`, with purges taken into account.

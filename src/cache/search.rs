@@ -159,7 +159,7 @@ impl Leader {
                 self.supersede(scope);
                 Ending::Uncacheable
             }
-            Hold::BackOff(failure) => Ending::Failed { failure, doubtful: scope == Scope::Personal },
+            Hold::BackOff(failure) => Ending::Failed { failure, doubtful: scope != Scope::Everyone },
         }
     }
 }
