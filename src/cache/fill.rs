@@ -282,6 +282,7 @@ impl Leader {
         if lookup.local {
             return;
         }
+        let missed = || cache.unpublished.note(place.address.page, entry.meta.windows.keep_until);
         let far = async {
             if self.lease.get().is_some() || cache.link.is_up(host) {
                 let publish = Publish {
@@ -290,9 +291,14 @@ impl Leader {
                     lease: self.lease.get(),
                     kv_min_ttl,
                 };
-                drop(cache.link.call(host, self.shard(), &Request::Publish(publish), &entry.body).await);
+                if cache.link.call(host, self.shard(), &Request::Publish(publish), &entry.body).await.is_err()
+                {
+                    missed();
+                }
                 self.lease.set(None);
-            } else if !host.has_shield() && entry.meta.windows.worth_kv(host.now(), kv_min_ttl) {
+            } else if host.has_shield() {
+                missed();
+            } else if entry.meta.windows.worth_kv(host.now(), kv_min_ttl) {
                 cache.stores.write_entry(host, Store::Kv, place.address, entry).await;
             }
         };

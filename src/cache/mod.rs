@@ -19,6 +19,7 @@ mod slot;
 mod source;
 mod spool;
 mod stores;
+mod unpublished;
 mod value;
 mod value_options;
 
@@ -57,6 +58,7 @@ pub struct Cache {
     holds: Holds,
     stores: Stores,
     purges: purges::Purges,
+    unpublished: unpublished::Unpublished,
     counters: counters::Counters,
     /// The budgets for the origin and for values while there is no shield.
     fallback: [Gate; 2],
@@ -90,6 +92,7 @@ impl Cache {
             holds: Holds::default(),
             stores: Stores::new(telemetry.clone()),
             purges: purges::Purges::default(),
+            unpublished: unpublished::Unpublished::default(),
             counters: counters::Counters::default(),
             fallback: Default::default(),
             random: RefCell::new(fastrand::Rng::with_seed(seed)),

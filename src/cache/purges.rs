@@ -142,6 +142,8 @@ impl Cache {
                 cache.purges.sync_at.set(task_host.now() + cache.settings.purge_lag.min(SYNC_RETRY));
                 cache.purges.hold_until.set(Time::default());
                 cache.purges.synced.ring();
+            } else {
+                cache.report_unpublished(&task_host).await;
             }
         }));
     }

@@ -85,6 +85,10 @@ impl Object {
             Request::Release(lease, release) => self.shard.release(lease, release)?,
             Request::Unmark(id) => self.shard.unmark(id),
             Request::Invalidate { page, unseen, purge } => self.shard.invalidate(page, unseen, purge).await?,
+            Request::Missed(pages) => {
+                let note = |(page, until)| self.shard.shelf.forget(page, until, host.now());
+                pages.into_iter().try_for_each(note).map(|()| Reply::Done)?
+            }
             Request::Sweep(records) => self.shard.shelf.sweep(&records, host.now()).map(|()| Reply::Done)?,
             Request::Inspect(page) => self.shard.inspect(page)?,
             Request::Admit(admit) => Reply::Admission(self.gate.admit(&**host, admit).await),

@@ -6,7 +6,7 @@ use super::{Admission, Admit, BudgetState, Increment, Journal, Mark, Report};
 use crate::{
     cache::{Address, Failure, Hold, Id, Meta, Reason, Scope},
     platform::{Blob, Fault},
-    policy::Span,
+    policy::{Span, Time},
     telemetry::Counts,
 };
 use serde::{Deserialize, Serialize};
@@ -178,6 +178,8 @@ pub enum Request {
     },
     /// To a counter shard: your share of this counter.
     Sum(String),
+    /// To a shard: these URLs were filled without you, and other tiers may hold them until then.
+    Missed(Vec<(Id, Time)>),
 }
 
 impl Request {
@@ -186,7 +188,7 @@ impl Request {
         match self {
             Request::Acquire(_) => "acquire",
             Request::Renew(_) | Request::RenewSlot(_) => "renew",
-            Request::Publish(_) => "publish",
+            Request::Publish(_) | Request::Missed(_) => "publish",
             Request::Release(..) | Request::Unmark(_) => "release",
             Request::Invalidate { .. } => "invalidate",
             Request::Sweep(_) => "sweep",

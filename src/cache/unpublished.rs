@@ -1,0 +1,46 @@
+//! Entries that were filled while their shard could not be reached.
+//!
+//! A shard passes a write on to the purge journal only if its URL holds something. So once the shield is back,
+//! the isolate names the URLs that it filled alone; otherwise no write would ever invalidate them.
+
+use super::{Cache, Id};
+use crate::{
+    platform::Host,
+    policy::Time,
+    shield::{Name, Request},
+};
+use futures_util::future::join_all;
+use std::{cell::RefCell, collections::BTreeMap};
+
+/// About as many entries as the default `memory` holds.
+const CAPACITY: usize = 16_384;
+
+/// Each URL, and until when some tier may hold its entry.
+#[derive(Default)]
+pub(super) struct Unpublished(RefCell<BTreeMap<Id, Time>>);
+
+impl Unpublished {
+    pub(super) fn note(&self, page: Id, until: Time) {
+        let mut pages = self.0.borrow_mut();
+        if pages.len() < CAPACITY || pages.contains_key(&page) {
+            let latest = pages.entry(page).or_default();
+            *latest = until.max(*latest);
+        }
+    }
+}
+
+impl Cache {
+    /// Tells each shard what it has missed, and keeps what a shard did not take for the next time.
+    pub(super) async fn report_unpublished(&self, host: &Host) {
+        let mut shards = BTreeMap::<u32, Vec<(Id, Time)>>::new();
+        for (page, until) in self.unpublished.0.take().into_iter().filter(|(_, until)| host.now() < *until) {
+            shards.entry(page.bucket(self.settings.shards)).or_default().push((page, until));
+        }
+        join_all(shards.into_iter().map(|(shard, pages)| async move {
+            if self.link.ask(&**host, Name::Shard(shard), &Request::Missed(pages.clone())).await.is_err() {
+                pages.into_iter().for_each(|(page, until)| self.unpublished.note(page, until));
+            }
+        }))
+        .await;
+    }
+}
