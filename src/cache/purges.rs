@@ -287,6 +287,12 @@ impl Cache {
         let shard = Name::Shard(page.bucket(self.settings.shards));
         if let Ok(Reply::Journal(news, _)) = self.link.ask(&**host, shard, &request).await {
             self.telemetry.count(&["purges", "write"]);
+            // The journal now does this exactly. Comparing clocks would also condemn a slow isolate's later fill.
+            if let Some(mut write) = self.purges.written.borrow_mut().peek_mut(&mark)
+                && write.told <= as_of
+            {
+                write.at = Time::default();
+            }
             self.apply_and_share(host, news, as_of);
         }
     }
