@@ -38,7 +38,7 @@ use crate::{
     platform::Host,
     policy::{Phase, Time, refresh_is_due},
     settings::Settings,
-    shield::{Gate, Link, Standing},
+    shield::{Link, Standing},
     telemetry::Telemetry,
 };
 use std::{cell::RefCell, rc::Rc};
@@ -60,8 +60,8 @@ pub struct Cache {
     purges: purges::Purges,
     unpublished: unpublished::Unpublished,
     counters: counters::Counters,
-    /// The budgets for the origin and for values while there is no shield.
-    fallback: [Gate; 2],
+    /// For the origin's budget, and for that of values.
+    gates: [slot::Gates; 2],
     random: RefCell<fastrand::Rng>,
 }
 
@@ -94,7 +94,7 @@ impl Cache {
             purges: purges::Purges::default(),
             unpublished: unpublished::Unpublished::default(),
             counters: counters::Counters::default(),
-            fallback: Default::default(),
+            gates: Default::default(),
             random: RefCell::new(fastrand::Rng::with_seed(seed)),
             settings,
             telemetry,

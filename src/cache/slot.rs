@@ -6,6 +6,19 @@ use crate::{
     shield::{Admission, Admit, Gate, Limits, Name, Reply, Report, Request},
 };
 
+/// How many fills of one isolate wait at the shield's budget, for clients and again for background work. The rest
+/// wait in the isolate. Otherwise a large purge would overload that object, and a failed call lifts the fleet's cap.
+const AT_THE_SHIELD: u32 = 32;
+
+/// An isolate's own queues for one budget.
+#[derive(Default)]
+pub(super) struct Gates {
+    /// The budget itself, while there is no shield.
+    pub(super) fallback: Gate,
+    clients: Gate,
+    background: Gate,
+}
+
 /// Who gave out a slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Keeper {
@@ -21,8 +34,8 @@ pub(super) enum Denied {
 }
 
 impl Leader {
-    fn budget(&self) -> (Name, &Gate) {
-        let [origin, values] = &self.visit.cache.fallback;
+    fn budget(&self) -> (Name, &Gates) {
+        let [origin, values] = &self.visit.cache.gates;
         if self.visit.lookup.account == Account::Origin {
             (Name::OriginBudget, origin)
         } else {
@@ -73,7 +86,7 @@ impl Leader {
 
     async fn ask_for_slot(&self) -> (Keeper, Admission) {
         let (cache, host) = (&self.visit.cache, &*self.visit.host);
-        let (name, gate) = self.budget();
+        let (name, gates) = self.budget();
         let admit = |concurrency| Admit {
             ticket: self.ticket.get(),
             priority: self.priority(),
@@ -85,15 +98,40 @@ impl Leader {
         };
         let settings = &cache.settings;
         if cache.link.is_up(host) {
-            let request = Request::Admit(admit(settings.max_concurrency));
-            if let Ok(Reply::Admission(admission)) = cache.link.ask(host, name, &request).await {
+            let admit = admit(settings.max_concurrency);
+            if let Some(admission) = self.ask_shield_for_slot(admit).await {
                 return (Keeper::Shield, admission);
             }
         }
         (
             Keeper::Isolate,
-            gate.admit(host, admit(settings.fallback_concurrency.min(settings.max_concurrency))).await,
+            gates
+                .fallback
+                .admit(host, admit(settings.fallback_concurrency.min(settings.max_concurrency)))
+                .await,
         )
+    }
+
+    async fn ask_shield_for_slot(&self, admit: Admit) -> Option<Admission> {
+        let (link, host) = (&self.visit.cache.link, &*self.visit.host);
+        let (name, gates) = self.budget();
+        let urgent = self.is_urgent();
+        let gate = if urgent { &gates.clients } else { &gates.background };
+        let limits = Limits { concurrency: AT_THE_SHIELD, ..Limits::default() };
+        let turn = gate.admit(host, Admit { limits, ..admit }).await;
+        if turn != Admission::Granted {
+            return Some(turn);
+        }
+        let reply =
+            if link.is_up(host) { link.ask(host, name, &Request::Admit(admit)).await.ok() } else { None };
+        let admission = if let Some(Reply::Admission(admission)) = reply { Some(admission) } else { None };
+        // A client that is told to ask again keeps its turn, and so its place in the shield's queue.
+        if urgent && admission == Some(Admission::Wait) {
+            gate.renew(admit.ticket, host.now());
+        } else {
+            gate.finish(admit.ticket, Report::Unused, host.now());
+        }
+        admission
     }
 
     pub(super) fn failure_report(&self, failure: &Failure) -> Report {
@@ -105,7 +143,7 @@ impl Leader {
         let ticket = self.ticket.get();
         match (self.slot.get(), self.budget()) {
             (Some(Keeper::Shield), (name, _)) => self.tell(name, Request::RenewSlot(ticket)),
-            (Some(Keeper::Isolate), (_, gate)) => gate.renew(ticket, self.visit.host.now()),
+            (Some(Keeper::Isolate), (_, gates)) => gates.fallback.renew(ticket, self.visit.host.now()),
             (None, _) => {}
         }
     }
@@ -118,7 +156,7 @@ impl Leader {
             (Some(Keeper::Shield), (name, _)) => {
                 drop(cache.link.ask(host, name, &Request::Finish(ticket, report)).await)
             }
-            (Some(Keeper::Isolate), (_, gate)) => gate.finish(ticket, report, host.now()),
+            (Some(Keeper::Isolate), (_, gates)) => gates.fallback.finish(ticket, report, host.now()),
             (None, _) => {}
         }
     }

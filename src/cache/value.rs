@@ -222,8 +222,8 @@ impl Cache {
 
     /// Whether any closure is waiting for a slot.
     async fn values_queue(&self, host: &Host) -> bool {
-        let [_, values] = &self.fallback;
-        values.state(host.now()).queued > 0
+        let [_, values] = &self.gates;
+        values.fallback.state(host.now()).queued > 0
             || (self.link.is_up(&**host)
                 && matches!(
                     self.link.ask(&**host, Name::ValueBudget, &Request::Budget).await,
