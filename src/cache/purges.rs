@@ -117,8 +117,13 @@ impl Cache {
         }
     }
 
+    /// Isolates that start together, as after a deploy, must not all report together.
+    fn next_report(&self, now: Time) -> Time {
+        now + REPORT_EVERY.times(1.0 - self.uniform() / 2.0)
+    }
+
     fn report_is_due(&self, now: Time) -> bool {
-        let report_at = self.purges.report_at.get().unwrap_or(now + REPORT_EVERY);
+        let report_at = self.purges.report_at.get().unwrap_or_else(|| self.next_report(now));
         self.purges.report_at.set(Some(report_at));
         now >= report_at
     }
@@ -191,7 +196,7 @@ impl Cache {
         let request = Request::Sync { after: self.purges.span().1, counts: counts.clone(), totals };
         match self.link.ask(&**host, Name::Journal, &request).await {
             Ok(Reply::Journal(news, totals)) => {
-                self.purges.report_at.set(Some(as_of + REPORT_EVERY));
+                self.purges.report_at.set(Some(self.next_report(as_of)));
                 self.apply_and_share(host, news, as_of);
                 Ok(totals)
             }
