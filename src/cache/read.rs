@@ -161,7 +161,9 @@ impl Visit {
         };
         if cache.wants_refresh(held, self.lookup.rule.beta, now) {
             held.refresh_drawn.set(false);
-            held.refresh_after.set(now + REFRESH_PAUSE);
+            if cache.settings.single_flight {
+                held.refresh_after.set(now + REFRESH_PAUSE);
+            }
             // An entry that was filled anonymously is refreshed that way, whoever happens to set it off.
             let personal = held.entry.meta.personal_fill || !self.source.can_be_anonymous();
             let scope = if personal { self.scope() } else { Scope::Everyone };
