@@ -1,6 +1,9 @@
 //! The isolate's half of the counters: gathering increments into batches, and caching sums.
 
-use super::{Cache, Id};
+use super::{
+    Cache, Id,
+    bounded::{Bounded, counted},
+};
 use crate::{
     platform::{Bell, Fault, Host},
     policy::{Span, Time},
@@ -8,7 +11,6 @@ use crate::{
     shield::{COUNTER_SHARDS, Increment, Name, Reply, Request},
 };
 use futures_util::future::join_all;
-use quick_cache::unsync;
 use std::{
     cell::{Cell, OnceCell, RefCell},
     fmt,
@@ -104,13 +106,13 @@ pub(super) struct Counters {
     arrivals: Cell<u64>,
     /// The shard that takes this isolate's increments that have no id.
     home: OnceCell<u32>,
-    sums: RefCell<unsync::Cache<String, Rc<Shared<i64>>>>,
+    sums: RefCell<Bounded<String, Rc<Shared<i64>>>>,
 }
 
 impl Default for Counters {
     fn default() -> Counters {
         let (gathering, arrivals, home) = Default::default();
-        Counters { gathering, arrivals, home, sums: RefCell::new(unsync::Cache::new(1024)) }
+        Counters { gathering, arrivals, home, sums: RefCell::new(counted(1024)) }
     }
 }
 

@@ -1,13 +1,15 @@
 //! Short notes that keep requests from queueing behind a fill: "uncacheable" markers and back-offs.
 //! Isolates and shards keep them the same way.
 
-use super::{Failure, Id, Reason};
+use super::{
+    Failure, Id, Reason,
+    bounded::{Bounded, counted},
+};
 use crate::policy::{Span, Time, backoff};
-use quick_cache::unsync;
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 
-const CAPACITY: usize = 4096;
+const CAPACITY: u64 = 4096;
 const MARKER_LIFE: Span = Span::secs(30);
 /// A failure this long after the last back-off ended starts a new run.
 const RUN_ENDS: Span = Span::secs(60);
@@ -43,11 +45,11 @@ struct Note {
 }
 
 /// A bounded set of notes.
-pub struct Holds(RefCell<unsync::Cache<(Id, Scope), Note>>);
+pub struct Holds(RefCell<Bounded<(Id, Scope), Note>>);
 
 impl Default for Holds {
     fn default() -> Holds {
-        Holds(RefCell::new(unsync::Cache::new(CAPACITY)))
+        Holds(RefCell::new(counted(CAPACITY)))
     }
 }
 

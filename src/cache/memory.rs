@@ -1,12 +1,15 @@
 //! The memory tier: entries and fills in flight, within one byte budget.
 
-use super::{Asker, Content, Entry, MAX_VARIANTS, Meta};
+use super::{
+    Asker, Content, Entry, MAX_VARIANTS, Meta,
+    bounded::{Bounded, weighted},
+};
 use crate::{
     platform::Body,
     policy::{Span, Time},
     shield::Standing,
 };
-use quick_cache::{Weighter, unsync};
+use quick_cache::Weighter;
 use std::{
     any::Any,
     cell::{Cell, RefCell},
@@ -118,18 +121,14 @@ pub(super) fn variant_key(key: &str, names: &[String], asker: &dyn Asker) -> Str
 }
 
 pub(super) struct Memory {
-    items: RefCell<unsync::Cache<Rc<str>, Item, Bytes>>,
+    items: RefCell<Bounded<Rc<str>, Item, Bytes>>,
     budget: usize,
     reserved: Cell<usize>,
 }
 
 impl Memory {
-    pub(super) fn new(budget: usize) -> Memory {
-        Memory {
-            items: RefCell::new(unsync::Cache::with_weighter(budget as u64, Bytes)),
-            budget,
-            reserved: Cell::new(0),
-        }
+    pub(super) fn new(budget: usize, seed: u64) -> Memory {
+        Memory { items: RefCell::new(weighted(budget as u64, Bytes, seed)), budget, reserved: Cell::new(0) }
     }
 
     fn item(&self, key: &str) -> Option<Item> {

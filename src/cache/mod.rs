@@ -5,6 +5,7 @@
 //!   read.rs          `---- search.rs ----'        `-- fill.rs --'
 //! ```
 
+pub(crate) mod bounded;
 mod counters;
 mod entry;
 mod fill;
@@ -87,7 +88,7 @@ impl Cache {
         Rc::new(Cache {
             link: Link::new(telemetry.clone()),
             namespace: namespace.to_owned(),
-            memory: Rc::new(memory::Memory::new(settings.memory)),
+            memory: Rc::new(memory::Memory::new(settings.memory, seed)),
             flights: flight::Flights::default(),
             holds: Holds::default(),
             stores: Stores::new(telemetry.clone()),

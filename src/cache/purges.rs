@@ -1,13 +1,16 @@
 //! An isolate's copy of the purge journal: keeping it recent, checking entries against it, and adding to it.
 
-use super::{Cache, Held, Id, Meta, memory::PurgeCheck};
+use super::{
+    Cache, Held, Id, Meta,
+    bounded::{Bounded, counted},
+    memory::PurgeCheck,
+};
 use crate::{
     platform::{Bell, Blob, Fault, Host, Store},
     policy::{Span, Time},
     shield::{Journal, Mark, Name, PROTOCOL, Purge, Reply, Request, Standing},
     telemetry::Counts,
 };
-use quick_cache::unsync;
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,
@@ -35,7 +38,7 @@ struct Written {
 pub(super) struct Purges {
     journal: RefCell<Journal>,
     /// Recent writes, which take effect here at once, before the journal has them.
-    written: RefCell<unsync::Cache<Mark, Written>>,
+    written: RefCell<Bounded<Mark, Written>>,
     /// Changes whenever either of the above does.
     generation: Cell<u64>,
     /// When the copy becomes older than `purge_lag`.
@@ -50,7 +53,7 @@ impl Default for Purges {
     fn default() -> Purges {
         Purges {
             journal: RefCell::default(),
-            written: RefCell::new(unsync::Cache::new(4096)),
+            written: RefCell::new(counted(4096)),
             generation: Cell::new(1),
             good_until: Cell::default(),
             sync_at: Cell::default(),

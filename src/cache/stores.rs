@@ -1,13 +1,15 @@
 //! KV and the Cache API, behind time-outs. A store that fails is a miss, and is then left alone for a while.
 
-use super::{Address, Entry, Id, Record};
+use super::{
+    Address, Entry, Id, Record,
+    bounded::{Bounded, counted},
+};
 use crate::{
     platform::{Blob, Fault, Platform, Store, Task, within},
     policy::{Span, Time},
     telemetry::Telemetry,
 };
 use fnv::FnvHashMap;
-use quick_cache::unsync;
 use std::{cell::RefCell, rc::Rc};
 
 const READ_TIMEOUT: Span = Span::secs(1);
@@ -22,13 +24,13 @@ const KEEP: (Span, Span) = (Span::secs(60), Span::secs(366 * 86_400));
 pub struct Stores {
     telemetry: Rc<Telemetry>,
     resting: RefCell<FnvHashMap<(Store, &'static str), Time>>,
-    kv_written: RefCell<unsync::Cache<Id, Time>>,
+    kv_written: RefCell<Bounded<Id, Time>>,
 }
 
 impl Stores {
     /// Stores that count their operations in `telemetry`.
     pub fn new(telemetry: Rc<Telemetry>) -> Stores {
-        Stores { telemetry, resting: RefCell::default(), kv_written: RefCell::new(unsync::Cache::new(1024)) }
+        Stores { telemetry, resting: RefCell::default(), kv_written: RefCell::new(counted(1024)) }
     }
 
     fn usable(&self, platform: &dyn Platform, store: Store, operation: &'static str) -> bool {

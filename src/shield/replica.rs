@@ -5,11 +5,14 @@ use super::{
     object::{Context, Outgoing},
 };
 use crate::{
-    cache::{Id, Meta, Scope},
+    cache::{
+        Id, Meta, Scope,
+        bounded::{Bounded, weighted},
+    },
     platform::{Bell, Blob, Fault},
     policy::{Phase, Span},
 };
-use quick_cache::{Weighter, unsync};
+use quick_cache::Weighter;
 use std::{
     cell::{OnceCell, RefCell},
     collections::HashMap,
@@ -45,7 +48,7 @@ struct Upstream {
 
 pub(super) struct Replica {
     context: Rc<Context>,
-    copies: RefCell<unsync::Cache<Id, Copy, Bytes>>,
+    copies: RefCell<Bounded<Id, Copy, Bytes>>,
     upstream: RefCell<HashMap<(Id, Scope), Rc<Upstream>>>,
 }
 
@@ -53,7 +56,7 @@ impl Replica {
     pub(super) fn new(context: Rc<Context>) -> Replica {
         Replica {
             context,
-            copies: RefCell::new(unsync::Cache::with_weighter(REPLICA_BYTES, Bytes)),
+            copies: RefCell::new(weighted(REPLICA_BYTES, Bytes, 0)),
             upstream: RefCell::default(),
         }
     }
