@@ -36,7 +36,7 @@ pub struct Request {
 impl Request {
     /// A GET for the page with this key.
     pub fn page(key: u32) -> Request {
-        Request { method: "GET".into(), url: page_url(key), ..Request::default() }
+        Request { method: "GET".into(), url: page_url(key), ..Request::default() }.with("accept", "*/*")
     }
 
     /// The same request with one more header, whose name is in lower case.

@@ -1,0 +1,158 @@
+//! Everything that happened in one run, as seen from outside Herdgate.
+
+use super::plan::{Plan, SKEW, SLOW};
+use herdgate::{
+    cache::{Footprint, Id},
+    policy::{Span, Time},
+    shield::Name,
+    sim::{Fetch, ObjectLoad, Served, Totals, Trouble, page_url},
+};
+use std::{collections::BTreeMap, rc::Rc};
+
+/// How the origin treats a page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Public,
+    /// `Vary: Accept-Language`.
+    Translated,
+    /// `private` for a request with a cookie, and public for the rest.
+    Members,
+    /// Sets a new cookie each time.
+    Session,
+}
+
+impl Kind {
+    pub(super) fn of(key: u32) -> Kind {
+        match key % 8 {
+            5 => Kind::Translated,
+            6 => Kind::Members,
+            7 => Kind::Session,
+            _ => Kind::Public,
+        }
+    }
+}
+
+/// What set a request apart. The default is that of the hot page's traffic.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Client {
+    pub(super) language: Option<&'static str>,
+    pub(super) cookie: bool,
+    pub(super) credentials: bool,
+    pub(super) cancelled: Option<(u32, Time)>,
+}
+
+/// A fetch, and how it ended.
+#[derive(Clone, Debug)]
+pub(super) struct Trip {
+    pub(super) fetch: Rc<Fetch>,
+    pub(super) ended: Time,
+    pub(super) status: Option<u16>,
+}
+
+impl Trip {
+    pub(super) fn language(&self) -> Option<&str> {
+        let translated = self.fetch.key.map(Kind::of) == Some(Kind::Translated);
+        self.fetch.headers.value("accept-language").filter(|_| translated)
+    }
+
+    /// The breaker's probes carry nothing of a client's, and every client here sends `Accept`.
+    pub(super) fn is_probe(&self) -> bool {
+        self.fetch.headers.value("accept").is_none()
+    }
+
+    /// Whether its answer is for one client alone.
+    pub(super) fn is_private(&self) -> bool {
+        let has = |name| self.fetch.headers.value(name).is_some();
+        let kind = self.fetch.key.map(Kind::of);
+        self.fetch.method != "GET"
+            || has("authorization")
+            || kind == Some(Kind::Session)
+            || (kind == Some(Kind::Members) && has("cookie"))
+    }
+}
+
+/// A purge, or a write through the proxy.
+#[derive(Clone, Debug)]
+pub(super) struct Change {
+    pub(super) keys: Vec<u32>,
+    pub(super) soft: bool,
+    pub(super) is_write: bool,
+    pub(super) sent: Time,
+    pub(super) acknowledged: Option<Time>,
+}
+
+/// What a counter was sent, and what it showed at the end.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Tally {
+    pub(super) sent: i64,
+    pub(super) acknowledged: i64,
+    pub(super) value: i64,
+}
+
+#[derive(Default)]
+pub(super) struct Log {
+    pub(super) clients: BTreeMap<u64, Client>,
+    pub(super) served: Vec<Served>,
+    /// By number.
+    pub(super) trips: Vec<Trip>,
+    pub(super) changes: Vec<Change>,
+    /// How long before its expiry each page that the first isolate ends up with comes due.
+    pub(super) leads: Vec<Span>,
+    /// Increments that are retried under their id until they are acknowledged, and those sent once with none.
+    pub(super) counters: [Tally; 2],
+}
+
+pub(super) struct History {
+    pub(super) plan: Plan,
+    pub(super) log: Log,
+    pub(super) totals: Totals,
+    /// These two are taken long after the last request.
+    pub(super) footprints: Vec<Footprint>,
+    pub(super) objects: Vec<ObjectLoad>,
+}
+
+impl History {
+    pub(super) fn client(&self, served: &Served) -> Client {
+        self.log.clients.get(&served.id).copied().unwrap_or_default()
+    }
+
+    /// Each answer that came from the origin, with its fetch.
+    pub(super) fn sourced(&self) -> impl Iterator<Item = (&Served, &Trip)> {
+        self.log.served.iter().filter_map(|served| Some((served, &self.log.trips[served.fetch? as usize])))
+    }
+
+    /// Whether a fault that `picks` accepts was in force between `from` and `to`.
+    pub(super) fn during(&self, from: Time, to: Time, picks: impl Fn(Trouble) -> bool) -> bool {
+        self.plan
+            .episodes
+            .iter()
+            .any(|episode| episode.from <= to && from <= episode.to && picks(episode.trouble))
+    }
+
+    /// Whether some call to the shield may have failed between `from` and `to`.
+    pub(super) fn shield_was_down(&self, from: Time, to: Time) -> bool {
+        self.during(from, to, |trouble| match trouble {
+            Trouble::Shield(_) | Trouble::Object(..) => true,
+            Trouble::Network(network) => network.loss > 0.0 || network.delay > SLOW,
+            _ => false,
+        })
+    }
+
+    /// How far apart two clocks can be by `time`.
+    pub(super) fn skew(&self, time: Time) -> Span {
+        if self.during(Time(0), time, |trouble| matches!(trouble, Trouble::Skew(..))) {
+            SKEW + SKEW
+        } else {
+            Span::ZERO
+        }
+    }
+
+    pub(super) fn shard_of(&self, key: u32) -> Name {
+        Name::Shard(Id::of(&["", &page_url(key)]).bucket(self.plan.config.settings.shards))
+    }
+
+    /// When requests were cancelled, and in which isolates.
+    pub(super) fn cancellations(&self) -> impl Iterator<Item = (u32, Time)> {
+        self.log.clients.values().filter_map(|client| client.cancelled)
+    }
+}

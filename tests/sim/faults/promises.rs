@@ -1,0 +1,249 @@
+//! The promises, as checks on a history. Each allowance is named, and says which fault earns it.
+
+use super::{
+    history::{History, Kind, Trip},
+    one_fetch::one_fetch,
+    plan::{END, SLOW},
+};
+use herdgate::{
+    cache::{Staleness, Tier, Trace},
+    policy::{Span, Time},
+    shield::{LEASE, Name},
+    sim::{Served, Trouble},
+};
+
+/// After the shield is back: a call may hang for 7 s, and its isolate then goes without the shield for 10 s.
+pub(super) const SHIELD_RECOVERY: Span = Span::secs(18);
+/// After the shield is back: a call may hang for 7 s, and the journal is asked again within 5 s.
+const JOURNAL_RECOVERY: Span = Span::secs(12);
+/// After the origin is back: a fetch may hang for 25 s, and the back-off and the breaker last up to 16 s.
+const ORIGIN_RECOVERY: Span = Span::secs(42);
+/// The longest that a message takes on a working network.
+pub(super) const HOP: Span = Span(SLOW.0 + 25);
+
+type Check = fn(&History) -> Result<(), String>;
+
+/// What `history` has broken.
+pub(super) fn check(history: &History) -> Vec<String> {
+    let checks: [(&str, Check); 12] = [
+        ("1, one fetch", one_fetch),
+        ("2, no waiting for a hot key", no_waiting_for_a_hot_key),
+        ("3, no synchronised expiry", no_synchronised_expiry),
+        ("4, bounded concurrency", bounded_concurrency),
+        ("4, bounded rate", bounded_rate),
+        ("5, nothing private is shared", nothing_private_is_shared),
+        ("6, nothing past its window", nothing_past_its_window),
+        ("6, nothing purged", nothing_purged),
+        ("7, never the outage", never_the_outage),
+        ("8, a hit is nearly free", hits_are_nearly_free),
+        ("counters", counters_add_up),
+        ("coming to rest", comes_to_rest),
+    ];
+    let broken = |(name, check): (&str, Check)| Some(format!("promise {name}: {}", check(history).err()?));
+    checks.into_iter().filter_map(broken).collect()
+}
+
+macro_rules! ensure {
+    ($holds:expr, $($message:tt)*) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err(format!($($message)*));
+        }
+    };
+}
+
+fn ended(served: &Served) -> Time {
+    served.arrived + served.wait
+}
+
+fn is_origin(trouble: Trouble) -> bool {
+    matches!(trouble, Trouble::Origin(_))
+}
+
+/// While refreshes can run, the hot page is never stale and nobody waits for its fetch.
+fn no_waiting_for_a_hot_key(history: &History) -> Result<(), String> {
+    let History { plan, log, .. } = history;
+    let settings = &plan.config.settings;
+    if settings.max_concurrency < 128 || settings.max_rate.is_some() {
+        return Ok(());
+    }
+    for served in log.served.iter().filter(|served| served.key == Some(0) && served.arrived > Time(3_000)) {
+        let (from, to) = (served.arrived, ended(served));
+        let purged = log.changes.iter().any(|change| {
+            change.keys.contains(&0)
+                && change.sent <= to
+                && from < change.sent + settings.purge_lag + Span::secs(4)
+        });
+        let disturbed = history.shield_was_down(from - SHIELD_RECOVERY, to)
+            || history.during(from - ORIGIN_RECOVERY, to, is_origin)
+            || history.skew(to) > Span::ZERO
+            || history.during(from - LEASE - Span::secs(2), to, |trouble| match trouble {
+                Trouble::KillIsolate(_) => true,
+                Trouble::Restart(name) => name == history.shard_of(0),
+                _ => false,
+            });
+        let fresh = matches!(served.trace, Trace::Hit(_) | Trace::Bypassed(_));
+        ensure!(fresh || purged || disturbed, "{served:?}");
+    }
+    Ok(())
+}
+
+/// Pages come due at different ages, and always within the share that `jitter` allows.
+fn no_synchronised_expiry(history: &History) -> Result<(), String> {
+    let leads = &history.log.leads;
+    let most = history.plan.config.server.ttl.times(history.plan.config.settings.defaults.jitter);
+    ensure!(leads.iter().all(|lead| (Span::ZERO..=most).contains(lead)), "{leads:?} are not within {most:?}");
+    let distinct = leads.iter().collect::<std::collections::BTreeSet<_>>().len();
+    ensure!(distinct * 2 >= leads.len() && distinct > 1, "pages come due together: {leads:?}");
+    Ok(())
+}
+
+/// The cap on fills in force at `at`, given the cap of the shield's budget and of each isolate's own.
+fn cap(history: &History, at: Time, fleet: u32, isolate: u32) -> usize {
+    let config = &history.plan.config;
+    // A fill that began without the shield can last as long as the origin does.
+    let hung = history.during(at - config.settings.timeout, at, is_origin);
+    let reach = if hung { config.settings.timeout } else { Span::ZERO };
+    let alone = history.shield_was_down(at - SHIELD_RECOVERY - reach, at);
+    // A budget that restarts does not know the fills of its last life until they renew their slots.
+    let restarts = history.plan.episodes.iter().filter(|episode| {
+        episode.trouble == Trouble::Restart(Name::OriginBudget)
+            && (at - LEASE - reach..=at).contains(&episode.from)
+    });
+    // The origin goes on with the fetch of a cancelled request, while its slot lapses.
+    let orphans = history.cancellations().filter(|(_, when)| hung && *when <= at).count();
+    (fleet * (1 + restarts.count() as u32) + if alone { isolate * config.isolates } else { 0 }) as usize
+        + orphans
+}
+
+fn bounded_concurrency(history: &History) -> Result<(), String> {
+    let settings = &history.plan.config.settings;
+    let mut running: Vec<&Trip> = Vec::new();
+    for trip in history.log.trips.iter().filter(|trip| trip.fetch.is_fill) {
+        let at = trip.fetch.arrived;
+        running.retain(|other| other.ended > at);
+        running.push(trip);
+        let cap = cap(history, at, settings.max_concurrency, settings.fallback_concurrency);
+        ensure!(running.len() <= cap, "{} fills at {at:?}, where {cap} are allowed", running.len());
+    }
+    Ok(())
+}
+
+/// Slots are spaced at the budget; the trip back from it can move a fill by one hop.
+fn bounded_rate(history: &History) -> Result<(), String> {
+    let Some(rate) = history.plan.config.settings.max_rate else { return Ok(()) };
+    let starts: Vec<Time> =
+        history.log.trips.iter().filter(|trip| trip.fetch.is_fill).map(|trip| trip.fetch.arrived).collect();
+    let allowed = (rate * (1_000 + HOP.0) as f64 / 1e3).ceil() as u32;
+    for (index, at) in starts.iter().enumerate() {
+        let recent = index + 1 - starts.partition_point(|start| *start <= *at - Span::secs(1));
+        ensure!(recent <= cap(history, *at, allowed, allowed), "{recent} fills in the second up to {at:?}");
+    }
+    Ok(())
+}
+
+fn nothing_private_is_shared(history: &History) -> Result<(), String> {
+    for (served, trip) in history.sourced() {
+        let (client, own) = (history.client(served), trip.fetch.headers.value("x-request"));
+        let is_own = own.is_some_and(|id| id.parse() == Ok(served.id));
+        let shareable = !trip.is_private() && !client.credentials && trip.status == Some(200);
+        ensure!(is_own || shareable || (own.is_none() && served.status == 503), "{served:?} got {trip:?}");
+        let translated = served.key.map(Kind::of) == Some(Kind::Translated);
+        let language = client.language.filter(|_| translated);
+        ensure!(served.key == trip.fetch.key && trip.language() == language, "{served:?} got {trip:?}");
+    }
+    Ok(())
+}
+
+fn nothing_past_its_window(history: &History) -> Result<(), String> {
+    let config = &history.plan.config;
+    let rule = &config.settings.defaults;
+    for (served, trip) in history.sourced() {
+        let (at, stale) = match served.trace {
+            Trace::Hit(_) => (ended(served), Span::ZERO),
+            Trace::Stale(Staleness::OnError) => {
+                (ended(served), rule.stale_if_error.max(rule.stale_while_revalidate))
+            }
+            Trace::Stale(_) => (ended(served), rule.stale_while_revalidate),
+            // A fill satisfies those who were already waiting, however late it reaches them.
+            _ => (served.arrived, Span::ZERO),
+        };
+        ensure!(at < trip.ended + config.server.ttl + stale + history.skew(at), "{served:?} got {trip:?}");
+    }
+    Ok(())
+}
+
+fn nothing_purged(history: &History) -> Result<(), String> {
+    let lag = history.plan.config.settings.purge_lag;
+    for change in &history.log.changes {
+        let Some(acknowledged) = change.acknowledged else { continue };
+        // A write is answered first, and then goes by way of its shard to the journal.
+        let passed_on = acknowledged + if change.is_write { Span(500 + 4 * HOP.0) } else { Span::ZERO };
+        let lost = history.shield_was_down(change.sent, passed_on)
+            || history.during(change.sent, passed_on, |trouble| matches!(trouble, Trouble::KillIsolate(_)));
+        if change.is_write && lost {
+            continue;
+        }
+        let affected = history.sourced().filter(|(served, trip)| {
+            trip.fetch.arrived < change.sent
+                && served.arrived >= passed_on + lag
+                && served.key.is_some_and(|key| change.keys.contains(&key))
+        });
+        for (served, trip) in affected {
+            // A shard hears of a fill that it missed at the filler's next sync, if the filler lives that long.
+            let (filled, filler) = (trip.ended, Trouble::KillIsolate(trip.fetch.isolate));
+            let unheard_of = history.shield_was_down(trip.fetch.arrived - SHIELD_RECOVERY, filled + HOP)
+                && (history.shield_was_down(change.sent - JOURNAL_RECOVERY, change.sent)
+                    || change.sent < filled + lag + HOP + HOP
+                    || history.during(filled, change.sent, |trouble| trouble == filler));
+            let excused = (change.is_write && unheard_of)
+                || (change.soft && !matches!(served.trace, Trace::Hit(_)))
+                || served.arrived < passed_on + lag + history.skew(served.arrived)
+                || history.shield_was_down(served.arrived - JOURNAL_RECOVERY, ended(served));
+            ensure!(excused, "after {change:?}, {served:?} got {trip:?}");
+        }
+    }
+    Ok(())
+}
+
+/// Every request is answered, and only the origin's own trouble makes an error or a long wait.
+fn never_the_outage(history: &History) -> Result<(), String> {
+    let History { log, totals, .. } = history;
+    let missing = totals.requests - totals.answered - totals.lost;
+    ensure!(missing <= history.cancellations().count() as u64, "{missing} requests were never answered");
+    for served in log.served.iter().filter(|served| served.status != 200 || served.wait > Span::secs(15)) {
+        ensure!(history.during(served.arrived - ORIGIN_RECOVERY, ended(served), is_origin), "{served:?}");
+    }
+    Ok(())
+}
+
+fn hits_are_nearly_free(history: &History) -> Result<(), String> {
+    let History { plan, log, totals, .. } = history;
+    let calls = |label| totals.object_calls.get(label).copied().unwrap_or(0);
+    let starts = u64::from(plan.config.isolates) + plan.episodes.len() as u64;
+    let periods = (END.0 * 2 / plan.config.settings.purge_lag.0) as u64;
+    ensure!(calls("sync") <= starts * periods, "{} calls to the journal", calls("sync"));
+    let misses =
+        totals.requests - log.served.iter().filter(|it| it.trace == Trace::Hit(Tier::Memory)).count() as u64;
+    ensure!(totals.kv_reads <= 2 * misses, "{} KV reads for {misses} misses", totals.kv_reads);
+    ensure!(totals.kv_writes <= 2 * totals.origin_fetches, "{} KV writes", totals.kv_writes);
+    let restarts =
+        plan.episodes.iter().filter(|it| matches!(it.trouble, Trouble::Restart(Name::Shard(_)))).count();
+    ensure!(totals.kv_throttled <= restarts as u64, "KV refused {} writes", totals.kv_throttled);
+    Ok(())
+}
+
+fn counters_add_up(history: &History) -> Result<(), String> {
+    let [retried, once] = history.log.counters;
+    ensure!(retried.value == retried.sent && retried.acknowledged == retried.sent, "with ids: {retried:?}");
+    ensure!((once.acknowledged..=once.sent).contains(&once.value), "without ids: {once:?}");
+    Ok(())
+}
+
+fn comes_to_rest(history: &History) -> Result<(), String> {
+    ensure!(history.objects.iter().all(|object| !object.awake), "still awake: {:?}", history.objects);
+    ensure!(history.totals.origin_concurrency == 0, "a fetch never ended");
+    let busy = history.footprints.iter().find(|it| it.flights + it.pending_increments > 0);
+    ensure!(busy.is_none(), "left over: {busy:?}");
+    Ok(())
+}

@@ -1,0 +1,13 @@
+//! The promises, checked on the simulated fleet. One binary, so that it links once.
+#![cfg(all(feature = "sim", not(target_arch = "wasm32")))]
+
+mod determinism;
+mod expiry;
+mod faults;
+mod formats;
+mod hot_key;
+mod purge;
+mod shield;
+mod streaming;
+mod support;
+mod values;
