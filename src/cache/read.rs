@@ -55,7 +55,7 @@ impl Visit {
     async fn read(self: &Rc<Self>) -> Outcome {
         let Visit { cache, host, lookup, source, .. } = &**self;
         let mut found: Option<(Rc<Held>, Tier)> = None;
-        let mut round = 0;
+        let (arrived, mut round, mut refused) = (host.now(), 0, None);
         loop {
             round += 1;
             let place = self.place(cache.memory.vary(&lookup.key));
@@ -94,7 +94,12 @@ impl Visit {
                 (Ending::Found(held, tier), _) => found = Some((held, tier)),
                 (Ending::Filled { id: filled, meta, spool }, _) => {
                     cache.await_purges(host).await;
-                    if self.place(meta.vary.clone()).address.id == filled
+                    // A slow body or a slow shield keeps a flight open past its entry's life. The entry's times
+                    // may be by another isolate's clock, so a request refuses only one fill for that.
+                    let is_late = arrived > meta.windows.stale_until.max(meta.windows.fetched)
+                        && meta.version <= *refused.get_or_insert(meta.version);
+                    if !is_late
+                        && self.place(meta.vary.clone()).address.id == filled
                         && meta.admits(&**source)
                         && cache.purges.spare(&meta)
                         && let Some(body) = spool.body(host, false)
