@@ -75,6 +75,7 @@ pub struct Received {
 /// A request, and the way to the origin.
 struct Exchange {
     fleet: Rc<Fleet>,
+    owner: Rc<Owner>,
     isolate: u32,
     request: Rc<Request>,
 }
@@ -101,8 +102,10 @@ impl Origin for Exchange {
         set.iter().for_each(|(name, value)| headers.set(name, value));
         let method = if is_fill { "GET" } else { self.method() }.to_owned();
         let (isolate, key, arrived) = (self.isolate, key_of(&url), self.fleet.now());
-        let answer =
-            self.fleet.fetch(Fetch { number: 0, isolate, key, method, url, headers, is_fill, arrived });
+        let answer = self.fleet.fetch(
+            Fetch { number: 0, isolate, key, method, url, headers, is_fill, arrived },
+            self.owner.clone(),
+        );
         Box::pin(async { answer.await.map_err(|error| error.to_string()) })
     }
 }
@@ -162,7 +165,12 @@ impl Isolate {
 
         fleet.emit(Event::Waiting { id, isolate, key });
         let (machine, proxy) = (self.host(fleet), self.proxy.clone());
-        let exchange = Rc::new(Exchange { fleet: fleet.clone(), isolate, request: request.clone() });
+        let exchange = Rc::new(Exchange {
+            fleet: fleet.clone(),
+            owner: machine.owner.clone(),
+            isolate,
+            request: request.clone(),
+        });
         request.cancelled_after.into_iter().for_each(|span| machine.owner.cut_off.set(arrived + span));
         let mut unanswered = Unanswered(fleet.clone(), Some(id));
         machine.clone().spawn(Box::pin(async move {

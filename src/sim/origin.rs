@@ -1,6 +1,6 @@
 //! An origin with a fixed number of workers and a queue before them, so that its latency grows with its load.
 
-use super::{Event, Fetch, Health, Page, fleet::Fleet};
+use super::{Event, Fetch, Health, Page, executor::Owner, fleet::Fleet};
 use crate::{http::Fetched, policy::Span};
 use futures_channel::oneshot;
 use futures_util::future::{Either, select};
@@ -95,14 +95,21 @@ impl Drop for Seat<'_> {
 }
 
 impl Fleet {
-    /// Sends `fetch` to the origin, which stops work on it if the receiver is dropped.
-    pub(super) fn fetch(self: &Rc<Self>, mut fetch: Fetch) -> oneshot::Receiver<Fetched> {
+    /// Sends `fetch` to the origin, which stops work on it if the receiver is dropped or its `owner` is cut off.
+    pub(super) fn fetch(self: &Rc<Self>, mut fetch: Fetch, owner: Rc<Owner>) -> oneshot::Receiver<Fetched> {
         let (fleet, (mut sender, receiver)) = (self.clone(), oneshot::channel());
         self.spawn(async move {
             fetch.number = fleet.totals.borrow().origin_fetches;
             let fetch = Rc::new(fetch);
             fleet.emit(Event::FetchStarted(fetch.clone()));
-            let page = match select(pin!(fleet.answer(&fetch)), sender.cancellation()).await {
+            let cut_off = async {
+                while fleet.now() < owner.cut_off.get() {
+                    fleet.executor.sleep(Span::secs(1)).await;
+                }
+            };
+            let page = match select(pin!(fleet.answer(&fetch)), select(sender.cancellation(), pin!(cut_off)))
+                .await
+            {
                 Either::Left((page, _)) => Some(page),
                 Either::Right(_) => None,
             };
@@ -137,7 +144,7 @@ impl Fleet {
             Health::Up => {}
             Health::Failing => page.fail(),
             Health::Hanging => {
-                // Long enough for any caller to give up, unless the runtime has cancelled it.
+                // Long enough for a fill to give up. Requests that skip the cache have no time-out of their own.
                 page.latency = self.config.settings.timeout.times(2.0);
                 page.fail();
             }

@@ -6,7 +6,7 @@ use herdgate::{
     http::Fields,
     platform::Blob,
     policy::Span,
-    sim::{Config, Pending, Piece, Received, Request, World},
+    sim::{Config, Pending, Piece, Received, Request, Server, World},
 };
 #[cfg(target_arch = "wasm32")]
 use wasm_bindgen_test::wasm_bindgen_test as test;
@@ -64,6 +64,15 @@ fn a_waiter_that_comes_in_mid_body_gets_all_of_it() {
     world.run(Span::secs(1));
     let late = send(&mut world, 0, Request::page(0));
     assert!(is_whole(&late, 10) && matches!(late.served.trace, Trace::Collapsed(_)), "{:?}", late.served);
+}
+
+#[test]
+fn a_request_that_comes_after_a_slow_body_has_expired_gets_a_new_one() {
+    let mut world = streaming(10, |body| body[10] = Piece::Pause(Span::secs(4)));
+    world.set_server(Server { ttl: Span::secs(1), ..Server::default() });
+    world.visit(0, 0);
+    world.run(Span::secs(2));
+    assert_eq!(send(&mut world, 0, Request::page(0)).served.fetch, Some(1));
 }
 
 #[test]

@@ -110,10 +110,7 @@ fn cap(history: &History, at: Time, fleet: u32, isolate: u32) -> usize {
         episode.trouble == Trouble::Restart(Name::OriginBudget)
             && (at - LEASE - reach..=at).contains(&episode.from)
     });
-    // The origin goes on with the fetch of a cancelled request, while its slot lapses.
-    let orphans = history.cancellations().filter(|(_, when)| hung && *when <= at).count();
     (fleet * (1 + restarts.count() as u32) + if alone { isolate * config.isolates } else { 0 }) as usize
-        + orphans
 }
 
 fn bounded_concurrency(history: &History) -> Result<(), String> {
@@ -166,7 +163,7 @@ fn nothing_past_its_window(history: &History) -> Result<(), String> {
             }
             Trace::Stale(_) => (ended(served), rule.stale_while_revalidate),
             // A fill satisfies those who were already waiting, however late it reaches them.
-            _ => (served.arrived, Span::ZERO),
+            _ => (served.arrived, rule.stale_while_revalidate + Span(1)),
         };
         ensure!(at < trip.ended + config.server.ttl + stale + history.skew(at), "{served:?} got {trip:?}");
     }

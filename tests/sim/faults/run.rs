@@ -192,9 +192,10 @@ impl Run {
     }
 
     fn finish(mut self, plan: Plan) -> History {
+        self.world.run(Span::secs(70));
         // An isolate clears away the flights of cancelled requests when it starts another.
         (0..self.isolates).for_each(|isolate| self.world.visit(isolate, PAGES));
-        self.world.run(Span::secs(120));
+        self.world.run(Span::secs(30));
         let (totals, objects) = (self.world.totals().clone(), self.world.objects());
         let footprints = (0..self.isolates).map(|isolate| self.world.cache(isolate).footprint()).collect();
         let mut log = self.log.take();
