@@ -14,6 +14,7 @@
 
 mod client;
 mod config;
+pub mod demo;
 mod disk;
 mod executor;
 mod fleet;

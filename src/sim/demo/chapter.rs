@@ -1,0 +1,87 @@
+//! The chapters: what each compares, and on what traffic.
+
+use super::{
+    Act,
+    scenario::{Knobs, Scenario, Side, Strategy},
+};
+use crate::policy::Span;
+
+const USUAL: Knobs = Knobs {
+    seed: 1.0,
+    rate: 300.0,
+    isolates: 16.0,
+    keys: 1.0,
+    ttl: 4.0,
+    latency: 400.0,
+    capacity: 24.0,
+    beta: 1.0,
+    jitter: 0.1,
+    replicas: 4.0,
+};
+
+impl Scenario {
+    /// The chapter called `name`, with whatever makes sense in a URL's `query`.
+    pub(super) fn chapter(name: &str, query: &str) -> Option<Scenario> {
+        use Strategy::{Flight, Herdgate, Stale, Ttl, Xfetch};
+        let (defaults, strategies): (_, &[_]) = match name {
+            "opening" => (Knobs { rate: 1000.0, isolates: 24.0, capacity: 64.0, ..USUAL }, &[Ttl, Herdgate]),
+            "ttl" => (USUAL, &[Ttl]),
+            "flight" => (Knobs { isolates: 4.0, ..USUAL }, &[Ttl, Flight]),
+            "isolates" => (Knobs { isolates: 128.0, ..USUAL }, &[Flight, Flight]),
+            "stale" => (Knobs { isolates: 48.0, ..USUAL }, &[Flight, Stale]),
+            "xfetch" => (Knobs { rate: 500.0, jitter: 0.0, ..USUAL }, &[Stale, Xfetch]),
+            "jitter" => {
+                let many = Knobs { rate: 2000.0, isolates: 1.0, keys: 2000.0, ttl: 15.0, ..USUAL };
+                (Knobs { latency: 100.0, capacity: 48.0, jitter: 0.5, ..many }, &[Xfetch, Xfetch])
+            }
+            "shield" => (Knobs { rate: 2000.0, isolates: 64.0, ..USUAL }, &[Xfetch, Herdgate]),
+            "hot" => (
+                Knobs { rate: 7500.0, isolates: 1500.0, ttl: 1.0, latency: 100.0, replicas: 8.0, ..USUAL },
+                &[Herdgate, Herdgate],
+            ),
+            "outage" => (
+                Knobs { isolates: 8.0, keys: 70.0, latency: 100.0, capacity: 16.0, ..USUAL },
+                &[Ttl, Herdgate],
+            ),
+            "playground" => (Knobs { rate: 500.0, ttl: 5.0, capacity: 32.0, ..USUAL }, &[Ttl, Herdgate]),
+            _ => return None,
+        };
+        let knobs = defaults.amended(query);
+        let side = |(name, usual): (&str, &Strategy)| Side {
+            strategy: Strategy::named(query, name).unwrap_or(*usual),
+            isolates: knobs.isolates as u32,
+            replicas: None,
+            jitter: knobs.jitter,
+        };
+        let mut it = Scenario {
+            knobs,
+            sides: ["left", "right"].into_iter().zip(strategies).map(side).collect(),
+            lead_in: Span::secs(2),
+            opens_at: Span::ZERO,
+            duration: Some(Span::secs(20)),
+            skew: 0.0,
+            shows_keys: false,
+            script: &[],
+        };
+        match name {
+            "opening" => (it.duration, it.opens_at) = (Some(Span::secs(14)), Span(2100)),
+            "isolates" => it.sides[0].isolates = 4,
+            "jitter" => {
+                (it.sides[0].jitter, it.shows_keys) = (0.0, true);
+                (it.lead_in, it.duration) = (Span::secs(7), Some(Span::secs(14)));
+            }
+            "hot" => {
+                (it.sides[0].replicas, it.sides[1].replicas) = (Some(0), Some(knobs.replicas as u32));
+                (it.lead_in, it.duration) = (Span::secs(1), Some(Span::secs(10)));
+            }
+            "outage" => {
+                it.script =
+                    &[(Span(3_000), Act::Slow), (Span(8_000), Act::Fail), (Span(15_000), Act::Recover)];
+                (it.lead_in, it.duration) = (Span::secs(10), Some(Span::secs(30)));
+            }
+            "playground" => (it.duration, it.skew) = (None, 1.0),
+            _ => {}
+        }
+        Some(it)
+    }
+}
