@@ -10,7 +10,7 @@ import { Failure, root, run, say } from "./lib/process.js";
 import { WASM_TARGET, withToolchain } from "./lib/toolchain.js";
 
 /** Only these tests need the page's wasm, which is slow to build. */
-const PAGE_TESTS = "tests/www/";
+const PAGE_TESTS = "tests/browser/";
 
 await withToolchain(async () => {
   const args = process.argv.slice(2);
