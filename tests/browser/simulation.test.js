@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { unstable_readConfig } from "wrangler";
 import { root } from "../../scripts/lib/process.js";
-import { checkConfig } from "../../scripts/lib/settings.js";
+import { checkConfig } from "../../bin/lib/settings.js";
 import { CHAPTERS, settled, totals, useBrowser } from "./browser.js";
 
 const { open } = await useBrowser();
@@ -108,6 +108,18 @@ test("the playground's controls set the run and the URL, which replays it", asyn
 
   await press(figure, "Reset settings");
   assert.deepEqual(await totals(page, "playground"), native("playground", "", 10));
+});
+
+test("a copied link opens at the playground", async (t) => {
+  const page = await open(t, "?seed=9", { permissions: ["clipboard-read", "clipboard-write"] });
+  await press(page, "Copy link");
+  await page.getByText("Copied a link").waitFor();
+  const link = await page.evaluate(() => navigator.clipboard.readText());
+  const other = await open(t, link, { reducedMotion: "no-preference", viewport: { width: 360, height: 740 } });
+  await passes(other, "playground", 500);
+  assert.equal(await other.getByLabel("Seed").inputValue(), "9");
+  const { y } = await other.getByRole("heading", { name: "Now break it yourself" }).boundingBox();
+  assert.ok(y >= 0 && y < 100, `the heading is at ${y}`);
 });
 
 test("the playground's faults reach both sides", async (t) => {

@@ -52,7 +52,7 @@ async function compare() {
   const together = Math.max(mostAtOnce(around.samples), mostAtOnce(through.samples));
   const limit = through.protocol.startsWith("http/1")
     ? ` Over HTTP/1.1 a browser opens only six connections to a host, so the later requests left after the first ` +
-      `answers came. The curl command that npm start prints sends 100 truly at once.`
+      `answers came. The curl command that npm start prints sends 100 at once.`
     : "";
   write(
     note,
