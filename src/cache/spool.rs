@@ -154,7 +154,8 @@ impl Spool {
 
     async fn pull(&self, host: &Host, origin: &mut dyn Chunks) -> Result<Option<Blob>, ()> {
         let next = within(&**host, self.timeout, origin.next()).await;
-        next.unwrap_or_else(|| Err("the origin stopped sending".into())).map_err(|why| self.abort(why))
+        next.unwrap_or_else(|| Err("it stopped sending".into()))
+            .map_err(|why| self.abort(format!("the origin broke off its answer: {why}")))
     }
 
     fn push(&self, chunk: Blob) -> usize {
