@@ -16,7 +16,7 @@ await withToolchain(async () => {
     throw new Failure("--cases must be from 1 to 999999999, and --seed a whole number of at most 18 digits");
   }
   say(`to repeat this run: npm run fuzz -- --cases=${cases} --seed=${seed}`);
-  // The test profile keeps overflow checks on, which a release build would not.
-  const env = { ...process.env, PROPTEST_CASES: cases, PROPTEST_RNG_SEED: seed };
+  // The test profile, optimised: a release build would drop the overflow checks.
+  const env = { ...process.env, CARGO_PROFILE_TEST_OPT_LEVEL: "1", PROPTEST_CASES: cases, PROPTEST_RNG_SEED: seed };
   await run("cargo", ["test", "--lib", "--no-default-features", "::properties::"], { env });
 });

@@ -48,25 +48,41 @@ pub(super) fn join(parts: &[Blob]) -> Blob {
 struct Inflow {
     stream: Option<js::Stream>,
     reader: Option<js::Reader>,
+    /// What a stream from the network is read into. Left to itself, it gives a few kilobytes at a time, and
+    /// each chunk costs a round of promises for every client.
+    scratch: Option<Uint8Array>,
+}
+
+const SCRATCH_BYTES: u32 = 64 << 10;
+
+impl Inflow {
+    async fn read(&mut self) -> Thrown<Option<Blob>> {
+        if let Some(stream) = self.stream.take() {
+            self.reader = Some(match self.scratch {
+                Some(_) => stream.get_reader_with(&js::object(&[("mode", &"byob".into())]))?,
+                None => stream.get_reader()?,
+            });
+        }
+        let Some(reader) = &self.reader else { return Ok(None) };
+        let read = self.scratch.as_ref().map_or_else(|| reader.read(), |scratch| reader.read_into(scratch));
+        let read: JsValue = js::settled(read).await?;
+        if js::property(&read, "done").is_truthy() {
+            self.reader = None;
+            return Ok(None);
+        }
+        let chunk: Uint8Array = js::property(&read, "value")
+            .dyn_into()
+            .map_err(|_| "a body's stream gave something other than bytes")?;
+        let Some(scratch) = &mut self.scratch else { return Ok(Some(blob(chunk))) };
+        // A read detaches the buffer that it is given, and returns it under the chunk.
+        *scratch = Uint8Array::new(&chunk.buffer());
+        Ok(Some(blob(Uint8Array::new(&chunk))))
+    }
 }
 
 impl Chunks for Inflow {
     fn next(&mut self) -> Task<'_, Result<Option<Blob>, String>> {
-        Box::pin(async {
-            if let Some(stream) = self.stream.take() {
-                self.reader = Some(stream.get_reader().map_err(|thrown| js::message(&thrown))?);
-            }
-            let Some(reader) = &self.reader else { return Ok(None) };
-            let read: JsValue = js::settled(reader.read()).await.map_err(|thrown| js::message(&thrown))?;
-            if js::property(&read, "done").is_truthy() {
-                self.reader = None;
-                return Ok(None);
-            }
-            let chunk = js::property(&read, "value")
-                .dyn_into()
-                .map_err(|_| "a body's stream gave something other than bytes")?;
-            Ok(Some(blob(chunk)))
-        })
+        Box::pin(async { self.read().await.map_err(|thrown| js::message(&thrown)) })
     }
 }
 
@@ -84,13 +100,22 @@ impl Drop for Inflow {
 }
 
 pub(super) fn body(stream: Option<js::Stream>) -> Body {
+    inflow(stream, None)
+}
+
+/// The body of a fetched response. A stream that a script made may not allow the way that this is read.
+pub(super) fn fetched_body(stream: Option<js::Stream>) -> Body {
+    inflow(stream, Some(Uint8Array::new_with_length(SCRATCH_BYTES)))
+}
+
+fn inflow(stream: Option<js::Stream>, scratch: Option<Uint8Array>) -> Body {
     stream.map_or_else(Body::default, |stream| {
-        Body::Stream(Box::new(Inflow { stream: Some(stream), reader: None }))
+        Body::Stream(Box::new(Inflow { stream: Some(stream), reader: None, scratch }))
     })
 }
 
 /// A body as a `ReadableStream`. `length` makes it one that the runtime sends with a `Content-Length`.
-pub(super) fn stream(body: Body, length: Option<f64>, context: &js::Context) -> Thrown<js::Stream> {
+pub(super) fn stream(body: Body, length: Option<u64>, context: &js::Context) -> Thrown<js::Stream> {
     let mut chunks = match body {
         Body::Whole(whole) => {
             return js::Response::new(&array(&whole), &JsValue::UNDEFINED)?.body().ok_or(JsValue::NULL);
@@ -102,15 +127,23 @@ pub(super) fn stream(body: Body, length: Option<f64>, context: &js::Context) -> 
     {
         return Ok(untouched);
     }
-    let pulls =
-        futures_util::stream::try_unfold((chunks, context.clone()), |(mut chunks, context)| async move {
-            let _awake = Awake::new(&context);
-            let chunk = chunks.next().await.map_err(|why| JsValue::from(js_sys::Error::new(&why)))?;
-            Ok(chunk.map(|chunk| (JsValue::from(array(&chunk)), (chunks, context))))
-        });
+    let start = (chunks, context.clone(), length);
+    let pulls = futures_util::stream::try_unfold(start, |(mut chunks, context, left)| async move {
+        let _awake = Awake::new(&context);
+        let broken = |why: &str| JsValue::from(js_sys::Error::new(why));
+        let mut next = async || chunks.next().await.map_err(|why| broken(&why));
+        let Some(chunk) = next().await? else { return Ok(None) };
+        let left = left.map(|left| left.saturating_sub(chunk.len() as u64));
+        // The last byte ends the response for its client, whose next request must find the entry stored.
+        if left == Some(0) && next().await?.is_some() {
+            return Err(broken("the origin sent more than its Content-Length"));
+        }
+        Ok(Some((JsValue::from(array(&chunk)), (chunks, context, left))))
+    });
     let stream: js::Stream = wasm_streams::ReadableStream::from_stream(pulls).into_raw().unchecked_into();
-    length
-        .map_or(Ok(stream.clone()), |length| stream.pipe_through(&js::FixedLengthStream::new(length)?.into()))
+    length.map_or(Ok(stream.clone()), |length| {
+        stream.pipe_through(&js::FixedLengthStream::new(length as f64)?.into())
+    })
 }
 
 pub(super) fn decoded(body: Body, decoder: &str, context: &js::Context) -> Thrown<js::Stream> {

@@ -65,6 +65,8 @@ extern "C" {
     pub(super) type Stream;
     #[wasm_bindgen(method, catch, js_name = getReader)]
     pub(super) fn get_reader(this: &Stream) -> Thrown<Reader>;
+    #[wasm_bindgen(method, catch, js_name = getReader)]
+    pub(super) fn get_reader_with(this: &Stream, options: &JsValue) -> Thrown<Reader>;
     #[wasm_bindgen(method, catch, js_name = pipeThrough)]
     pub(super) fn pipe_through(this: &Stream, transform: &JsValue) -> Thrown<Stream>;
     #[wasm_bindgen(method, catch)]
@@ -73,6 +75,8 @@ extern "C" {
     pub(super) type Reader;
     #[wasm_bindgen(method, catch)]
     pub(super) fn read(this: &Reader) -> Thrown<Promise>;
+    #[wasm_bindgen(method, catch, js_name = read)]
+    pub(super) fn read_into(this: &Reader, buffer: &Uint8Array) -> Thrown<Promise>;
     #[wasm_bindgen(method, catch)]
     pub(super) fn cancel(this: &Reader) -> Thrown<Promise>;
 

@@ -119,6 +119,11 @@ thread_local! {
 }
 
 impl Client {
+    /// Whether the origin is a handler or a service binding, and so not across a network.
+    pub(super) fn origin_is_script(&self) -> bool {
+        self.handler.is_some() || self.instance.service.is_some()
+    }
+
     /// The origin's own `Response` to this request, changed as `outgoing` says.
     pub(super) async fn fetch(&self, outgoing: Outgoing) -> Thrown<js::Response> {
         let view = &self.view;
@@ -131,7 +136,6 @@ impl Client {
         let method = if outgoing.is_fill { "GET" } else { &view.method };
         let body = if matches!(method, "GET" | "HEAD") { None } else { view.request.body() };
         let mut cancel = Cancel(outgoing.is_fill.then(js::AbortController::new).transpose()?);
-        let local = self.handler.is_some() || self.instance.service.is_some();
         let manual = js::named("manual", JsValue::clone);
         let init = js::object(&[
             ("method", &js::named(method, JsValue::clone)),
@@ -142,7 +146,7 @@ impl Client {
             ("signal", &cancel.0.as_ref().map_or(JsValue::UNDEFINED, js::AbortController::signal)),
             (
                 "cf",
-                &if local {
+                &if self.origin_is_script() {
                     view.request.cf().map_or(JsValue::UNDEFINED, Into::into)
                 } else {
                     SKIP_ZONE_CACHE.with(JsValue::clone)
@@ -197,7 +201,8 @@ impl Origin for Client {
             let fields = lines(&response.headers());
             let mut fields = fields.split('\n');
             let headers: Headers = std::iter::from_fn(|| Some((fields.next()?, fields.next()?))).collect();
-            let fetched = Fetched { status: response.status(), headers, body: bytes::body(response.body()) };
+            let read = if self.handler.is_some() { bytes::body } else { bytes::fetched_body };
+            let fetched = Fetched { status: response.status(), headers, body: read(response.body()) };
             if self.handler.is_some() { as_labelled(fetched, &self.context).await } else { Ok(fetched) }
         })
     }

@@ -22,7 +22,7 @@ fn arguments(response: Response, context: &JsValue) -> Thrown<(JsValue, JsValue)
         (Some(Body::Whole(whole)), None) => bytes::array(&whole).into(),
         (Some(body), None) => {
             let length = headers.value("content-length").and_then(|length| length.parse::<u64>().ok());
-            bytes::stream(body, length.map(|length| length as f64), context)?.into()
+            bytes::stream(body, length, context)?.into()
         }
     };
     let mut fields = js::Headers::new();

@@ -10,8 +10,8 @@ use super::{
 use crate::{
     admin::{self, Refusal},
     cache::{Bypass, Cause, Failure, Trace},
-    http::{Incoming, Outgoing, Proxy, Response, Route, Url, outage},
-    platform::{Host, within},
+    http::{Fields, Incoming, Outgoing, Proxy, Response, Route, Url, outage},
+    platform::{Body, Host, within},
 };
 use js_sys::futures::future_to_promise;
 use std::rc::Rc;
@@ -78,7 +78,7 @@ async fn answer(
     if let Some(error) = bad_settings {
         proxy.cache.telemetry.failure(&**host, "settings", &error.0);
     }
-    let response = match (admin::is_admin(&*client), bad_settings, proxy.refuse_loop(&*client), bypass) {
+    let mut response = match (admin::is_admin(&*client), bad_settings, proxy.refuse_loop(&*client), bypass) {
         // With unknown rules, a purge could miss its key and still report success.
         (true, Some(error), ..) if token.is_in(&*client) => Refusal(503, error.0.clone()).into(),
         (true, ..) => admin::handle(proxy, host, token, client.clone()).await,
@@ -89,6 +89,10 @@ async fn answer(
             Err(bypass) => return pass(proxy, host, &client, bypass).await,
         },
     };
+    // The runtime ignores a script's `Content-Length`, so scripts that rewrite a body leave the old one on it.
+    if client.origin_is_script() && matches!(response.body, Some(Body::Stream(_))) {
+        response.headers.remove("content-length");
+    }
     let status = response.status;
     respond(response, &client.context).or_else(|_| unsendable(status, &client))
 }

@@ -48,7 +48,7 @@ export async function runSuite() {
   const rig = await startRig({ bare: true, upstream: `http://127.0.0.1:${server.address().port}` });
   try {
     // The suite pauses for 3 s between requests, with lifetimes of 2 s: small batches keep it from racing them.
-    await runTests(groups, inSuite("node-fetch"), false, rig.isolates[0].url, 40);
+    await runTests(groups, inSuite("node-fetch"), false, rig.isolates[0].url, 25);
     return getResults();
   } finally {
     await rig.close();

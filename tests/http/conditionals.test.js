@@ -98,3 +98,14 @@ test("the origin judges If-Match on a page that is not stored", async () => {
   const page = rig.origin.page((call) => (call.headers["if-match"] ? { status: 412 } : { body: "changed" }));
   for (let i = 0; i < 2; i++) assert.equal((await visit(rig, page.path, { "if-match": '"v0"' })).status, 412);
 });
+
+test("a client that has all of a response finds it stored, however soon it asks again", async () => {
+  const twice = async () => {
+    const page = rig.origin.page(revalidating(fresh("body", { ...VALIDATORS, "cache-control": "no-cache" }), {}));
+    await rig.fetch(page.path);
+    return (await rig.fetch(page.path)).cache["fwd-status"];
+  };
+  for (let round = 0; round < 4; round++) {
+    assert.deepEqual(new Set(await Promise.all(Array.from({ length: 25 }, twice))), new Set([304]));
+  }
+});

@@ -48,12 +48,15 @@ test("must-understand keeps a status that we do not know out of the cache", asyn
   }
 });
 
-test("a response that arrives expired is not given to a request that follows it at once", async (t) => {
-  // The delay keeps the first fill's lease open when the second request asks.
-  await rig.set({ shield: 100 });
-  t.after(() => rig.set({ shield: "ok" }));
-  const page = rig.origin.page((call) => fresh(`v${call.n}`, { age: "90" }));
-  for (let n = 1; n <= 5; n++) assert.equal((await rig.fetch(page.path)).text, `v${n}`);
+test("a response that arrives expired is not given to a request that follows it at once", async () => {
+  const page = rig.origin.page(async (call) => {
+    // Holds back the first fill's publish, so that its lease is still open when the second request asks.
+    if (call.n === 1) await rig.set({ shield: 400 });
+    return fresh(`v${call.n}`, { age: "90" });
+  });
+  assert.equal((await rig.fetch(page.path)).text, "v1");
+  await rig.set({ shield: "ok" });
+  assert.equal((await visit(rig, page.path)).text, "v2");
 });
 
 test("a client's own cache directives neither force nor forbid a fetch", async () => {

@@ -3,7 +3,7 @@
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { readDevVars } from "../../scripts/lib/settings.js";
+import { readDevVars } from "../../bin/lib/settings.js";
 
 const [, ...sections] = readFileSync(new URL("../../docs/recipes.md", import.meta.url), "utf8").split(/^## /m);
 

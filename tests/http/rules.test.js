@@ -149,9 +149,9 @@ test("beta and jitter each bring a refresh forward", async (t) => {
   for (const [folder, expected] of [["beta", true], ["jitter", true], ["plain", false]]) {
     await t.test(folder, async (t) => {
       await rig.freeze(t);
-      const page = under(folder, async (call) => (await rig.advance(100), fresh(`v${call.n}`, { "cache-control": "max-age=600" })));
+      const page = under(folder, async (call) => (await rig.advance(100), fresh(`v${call.n}`, { "cache-control": "max-age=600000" })));
       await visit(rig, page.path);
-      await rig.advance(599_000);
+      await rig.advance(599_999_000);
       for (let i = 0; i < 10; i++) assert.equal((await visit(rig, page.path)).cache.hit, true);
       assert.equal(page.calls.length > 1, expected);
     });

@@ -5,6 +5,7 @@ import { request } from "node:http";
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { test } from "node:test";
+import { built } from "../library/fixtures.js";
 import { barrier, sleep, until, useRig } from "../rig/index.js";
 import { assertHeaders, fresh, visit } from "./common.js";
 
@@ -64,6 +65,21 @@ test("a body over the limit keeps its length and is not stored", async () => {
     assert.deepEqual([reply.headers["content-length"], reply.body.length], [String(2 * MIB), 2 * MIB]);
     assert.equal(reply.cache.detail, "too-large");
   }
+});
+
+test("a handler's Content-Length, which the runtime would ignore, never cuts its stream short", async (t) => {
+  const handler = await useRig({ bundle: await built("tests/http/handler"), shield: false }, t);
+  const tail = barrier();
+  const page = handler.origin.page(async ({ response }) => {
+    response.writeHead(200, fresh("", { "content-length": 2 }).headers).write("a");
+    await tail.wait();
+    response.end("b");
+  });
+  const client = handler.isolates[0].open(page.path);
+  await client.head;
+  tail.open();
+  const { text, complete } = await client.reply;
+  assert.deepEqual([text, complete, (await visit(handler, page.path)).text], ["aabb", true, "aabb"]);
 });
 
 test("each client of an endless event stream has its own, gets events at once, and ends it by leaving", async () => {

@@ -1,12 +1,20 @@
 use super::*;
 use crate::testing::{Framer, damage, damaged, meta, seeded};
-use proptest::{collection::vec, prelude::*, sample::Index};
+use proptest::{prelude::*, sample::Index};
 use serde::de::DeserializeOwned;
 
 /// Bytes that often read as a message: postcard's tags and lengths are small numbers.
 fn noise() -> impl Strategy<Value = Vec<u8>> {
-    (0..20u8, vec(prop_oneof![8 => 0..2u8, 2 => 0..8u8, 1 => any::<u8>()], 160))
-        .prop_map(|(tag, rest)| [vec![tag], rest].concat())
+    any::<u64>().prop_map(|seed| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut byte = |at| match (at, random.u8(..10)) {
+            (0, _) => random.u8(..20),
+            (_, 0) => random.u8(..),
+            (_, 1 | 2) => random.u8(..8),
+            _ => random.u8(..2),
+        };
+        (0..160).map(&mut byte).collect()
+    })
 }
 
 /// A message of any kind, with no list of kinds here to fall out of date.

@@ -1,0 +1,13 @@
+// The cache in front of a handler that rewrites the origin's body and leaves its headers as they were.
+
+import { Herdgate } from "herdgate";
+
+async function doubled(url) {
+  const response = await fetch(url);
+  const twice = new TransformStream({ transform: (chunk, output) => [chunk, chunk.slice()].forEach((it) => output.enqueue(it)) });
+  return new Response(response.body.pipeThrough(twice), response);
+}
+
+export default {
+  fetch: (request, env, ctx) => new Herdgate(env, ctx).cache(request, (sent) => doubled(env.ORIGIN + new URL(sent.url).pathname)),
+};
