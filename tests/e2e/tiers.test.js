@@ -42,7 +42,9 @@ for (const shield of [false, true]) {
 
     test("a damaged KV value is a miss", async () => {
       for (const damage of [(value) => value.subarray(0, 20), () => Buffer.alloc(0), (value) => Buffer.alloc(value.length, 255)]) {
+        rig.kv.store.clear();
         const page = await inKv({ headers: { "cache-control": "max-age=600" }, body: "whole" });
+        assert.equal(rig.kv.store.size, 1);
         for (const record of rig.kv.store.values()) record.value = damage(record.value);
         const reply = await visit(rig, page.path, {}, 2);
         assertAll([reply], "whole");
