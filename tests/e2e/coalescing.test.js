@@ -94,10 +94,12 @@ withAndWithoutShield({}, (rig) => {
   test("a fill that dies mid-body stores nothing and gives nobody a clean short 200", async () => {
     const gate = barrier();
     const page = rig.origin.page(inTwoParts("half", gate, (response) => response.destroy()));
+    const leader = rig.at(0).open(page.path);
+    await until(() => leader.chunks.length > 0, "the first part");
     const { replies } = await rig.crowd(20, page.path);
-    await gate.reached();
     gate.open();
-    assert.deepEqual((await replies).filter((reply) => reply.status === 200 && reply.complete).map((r) => r.text), []);
+    const clean = [await leader.reply, ...(await replies)].filter((reply) => reply.status === 200 && reply.complete);
+    assert.deepEqual(clean.map((reply) => reply.text), []);
     assert.ok(page.calls.length <= 2, `${page.calls.length} fetches`);
     await rig.settle();
     page.script = { headers: { "cache-control": "max-age=60" }, body: "whole" };

@@ -195,7 +195,10 @@ class Rig {
     await this.#objects?.control("fireAlarms");
   }
 
-  /** Until the test `t` ends, only `advance` moves the clock: for tests of a window's very edge. */
+  /**
+   * Until the test `t` ends, only `advance` moves the clock: for tests of a window's very edge.
+   * An object then never ends a long wait by itself, so its callers soon take it for hung.
+   */
   async freeze(t) {
     // A little ahead, so that no isolate's clock steps back when it hears of this.
     this.#frozenAt = Date.now() + 1000;
