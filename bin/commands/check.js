@@ -40,7 +40,7 @@ function find(path) {
   if (!statSync(path).isDirectory()) {
     // wrangler reads a file with any other name as an empty configuration.
     if (/\.(toml|jsonc?)$/.test(path)) return path;
-    throw new Failure(`${path} is not a .toml, .json or .jsonc file`);
+    throw new Failure(`${path} is not a name that wrangler reads: it must end in .toml, .json or .jsonc`);
   }
   const file = NAMES.map((name) => join(path, name)).find(existsSync);
   if (file) return file;

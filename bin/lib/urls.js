@@ -53,19 +53,38 @@ async function readList(file) {
     throw new Failure(`${name} is XML, not a list of URLs. For a sitemap, use herdgate warm --sitemap URL`);
   }
   const isSheet = /\.csv$/i.test(file);
-  return text.split(/\r\n?|\n/).flatMap((line, index) => {
+  const lines = text.split(/\r\n?|\n/);
+  const column = urlColumn(lines.find((line) => line.trim()) ?? "");
+  return lines.flatMap((line, index) => {
     const where = `${name}, line ${index + 1}: `;
-    const content = line.replace(/(^|\s)#.*/, "").trim();
+    const content = (column?.(line) ?? line).replace(/(^|\s)#.*/, "").trim();
     // A spreadsheet pads a row with empty cells, and quotes a cell that holds a separator.
     const row = isSheet ? content.replace(/[,;]+$/, "") : content;
-    const quoted = row.match(/^"(.*)"$|^'(.*)'$/);
-    const cell = (quoted?.[1] ?? quoted?.[2] ?? row).trim();
+    const cell = unquoted(row);
     if (cell === "" || COLUMN_TITLE.test(cell)) return [];
-    if (cell.includes('"') || (isSheet && !quoted && /[,;]/.test(cell))) {
-      throw new Failure(`${where}"${content}" has several columns. Keep only the column of URLs.`);
+    if (cell.includes('"') || (isSheet && !column && cell === row && /[,;]/.test(cell))) {
+      throw new Failure(`${where}"${content}" has several columns. Title the one with the URLs "url".`);
     }
     return cell.split(NEXT_URL).map((url) => checked(url, where, Failure));
   });
+}
+
+/** @param {string} cell */
+function unquoted(cell) {
+  return cell.trim().replace(/^(["'])(.*)\1$/, "$2").trim();
+}
+
+/**
+ * If `header` titles several columns and one of them holds URLs, a function from a row to its cell in that column.
+ * @param {string} header
+ */
+function urlColumn(header) {
+  const [separator] = header.match(/[,;\t]/) ?? [];
+  if (!separator) return undefined;
+  const field = new RegExp(`(?<=^|${separator})(?: *"(?:[^"]|"")*" *|[^${separator}]*)`, "g");
+  const cells = (/** @type {string} */ row) => row.match(field) ?? [];
+  const index = cells(header).findIndex((title) => COLUMN_TITLE.test(unquoted(title)));
+  return index < 0 ? undefined : (/** @type {string} */ row) => cells(row)[index] ?? "";
 }
 
 /**

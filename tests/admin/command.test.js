@@ -128,6 +128,8 @@ describe("against a mock site", async () => {
       "notes.txt": "# to purge\n/a # the old page\n'/b,c'\n",
       "echoed.txt": "/a /b,c\n",
       "sheet.csv": 'URL,,\r\n/a,,\r\n,,\r\n"/b,c",,\r\n',
+      "report.csv": 'Title,Note,Page URL,Views\n"One, ""1""",,/a,7\nTwo,/x,"/b,c",3\n',
+      "report.txt": "Address;Views\n/a;7\n/b,c;3\n",
     };
     const cwd = folder(lists);
     for (const name of Object.keys(lists)) {
