@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { until, useRig } from "../rig/index.js";
 import { assertAll, hold, inLanes, testRuntimeIsQuiet, versioned } from "../rig/scenes.js";
-import { LAG, LONG, ask, everywhere, journalRecords, purge, range } from "./operator.js";
+import { LAG, LONG, ask, everywhere, journalRecords, passLag, purge, range } from "./operator.js";
 
 const MAX_RECORDS = 4096;
 const BUDGET = 8;
@@ -38,8 +38,7 @@ async function flood(count) {
   for (let done = 0; done < count; done += 1000) {
     await ask(rig, "purge", { tags: range(1000, (i) => `${run}-${done + i}`) });
   }
-  await rig.settle();
-  await rig.advance(LAG);
+  await passLag(rig);
 }
 
 test("after 100,000 purges the journal is bounded, nothing purged is back and the rest costs no fetch", async (t) => {
@@ -66,6 +65,7 @@ test("after 100,000 purges the journal is bounded, nothing purged is back and th
 
   await rig.redeploy();
   assert.equal(await journalRecords(rig), records, "what was trimmed is gone from storage too");
+  await passLag(rig);
   for (const page of [...hard, ...soft]) assertAll(await everywhere(rig, page.path), "v2");
   for (const page of untouched) assertAll(await everywhere(rig, page.path), "v1");
 });
@@ -77,8 +77,7 @@ test("a fill by an isolate whose copy of the journal was overtaken by a trim is 
   for (let i = 0; i < 6; i++) await ask(rig, "purge", { tags: range(1000, (n) => `overtaken-${i}-${n}`) });
   await rig.settle();
   await rig.isolates[1].fetch(page.path);
-  await rig.settle();
-  await rig.advance(LAG);
+  await passLag(rig);
   assertAll(await everywhere(rig, page.path), "v1");
 });
 

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import { until, useRig } from "../rig/index.js";
 import { hold, stampede, tally, testRuntimeIsQuiet, versioned, visit } from "../rig/scenes.js";
-import { LONG, admin, ask, everywhere, inspect, purge, range } from "./operator.js";
+import { LONG, admin, ask, everywhere, inspect, range } from "./operator.js";
 
 const sum = (node = 0) => (typeof node === "number" ? node : Object.values(node).reduce((n, part) => n + sum(part), 0));
 
@@ -42,8 +42,8 @@ describe("stats", async () => {
     replies.push(...(await rig.burst(400, page.path)), ...(await everywhere(rig, own.path)));
     replies.push(await visit(rig, broken.path), ...(await everywhere(rig, "/live/page")));
     replies.push(...(await everywhere(rig, own.path, { method: "POST" })));
-    await purge(rig, { files: [page.path] });
-    await rig.advance(10_000);
+    await ask(rig, "purge", { files: [page.path] });
+    await rig.advance(15_000);
     replies.push(...(await everywhere(rig, short.path)), ...(await everywhere(rig, page.path)));
     // Ordinary traffic carries the reports. What it counts itself waits for the next one.
     await rig.advance(30_000);

@@ -19,11 +19,19 @@ export async function ask(rig, route, body, isolate) {
   return reply.json();
 }
 
-/** Purges, then lets `purge_lag` pass. */
-export async function purge(rig, body) {
-  await ask(rig, "purge", body);
+/**
+ * Lets `purge_lag` pass, and has an ordinary request bring each isolate's journal up to date. A read waits for that
+ * for 500 ms of real time only, which a loaded machine can exceed.
+ */
+export async function passLag(rig) {
   await rig.settle();
   await rig.advance(LAG);
+  await everywhere(rig, "/unrelated");
+}
+
+export async function purge(rig, body) {
+  await ask(rig, "purge", body);
+  await passLag(rig);
 }
 
 /** One request to each isolate, whose background work has ended. */

@@ -3,7 +3,7 @@ import { test } from "node:test";
 import { gzipSync } from "node:zlib";
 import { until, useRig } from "../rig/index.js";
 import { assertAll, hold, testRuntimeIsQuiet, versioned, visit } from "../rig/scenes.js";
-import { LAG, LONG, ask, everywhere, range, sitemap } from "./operator.js";
+import { LONG, ask, everywhere, passLag, range, sitemap } from "./operator.js";
 
 const rig = await useRig({
   isolates: 2,
@@ -64,8 +64,7 @@ for (const soft of [false, true]) {
     await ask(rig, "purge", { files: [page.path], soft }, 0);
     assert.equal((await ask(rig, "warm", { files: [page.path] }, 1)).warmed, 1);
     assert.ok(page.calls[1]?.end, "the answer came after the fill");
-    await rig.settle();
-    await rig.advance(LAG);
+    await passLag(rig);
     assertAll([await visit(rig, page.path, {}, 1)], "v2");
   });
 }
