@@ -7,9 +7,10 @@ import { fleet, tail } from "./fleet.js";
 import { miss, operations, startup } from "./latency.js";
 import { markdown, publish } from "./report.js";
 import { bypass, hits, kinds } from "./throughput.js";
+import { values } from "./values.js";
 
 /** @type {Record<string, () => Promise<import("./report.js").Table | import("./report.js").Table[]>>} */
-const PARTS = { hits, kinds, bypass, miss, fleet, tail, operations, startup };
+const PARTS = { hits, kinds, bypass, miss, fleet, tail, operations, values, startup };
 
 try {
   const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);

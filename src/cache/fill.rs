@@ -1,108 +1,27 @@
-//! The second half of a flight: fetch from the origin, and tell the waiters and every tier what came of it.
+//! Fetching from the origin, and streaming its answer to the leader and the waiters.
 
 use super::{
-    Account, Answer, Ask, Cause, Content, Entry, Failure, Held, Hold, Meta, Miss, Reason, Scope, Terms,
-    Trace, Verdict,
-    flight::{Ending, Flight, Own},
-    read::{Place, Visit},
-    slot::{Denied, Keeper},
+    Account, Answer, Ask, Cause, Content, Entry, Failure, Held, Meta, Reason, Scope, Terms, Trace, Verdict,
+    flight::{Ending, Own},
+    leader::{Errand, Leader},
+    read::Visit,
+    slot::Denied,
     spool::{Pumped, Spool},
 };
 use crate::{
-    platform::{Body, Store, alongside, within},
+    platform::{Body, within},
     policy::{Span, Time, Windows},
-    shield::{Lease, Name, Priority, Publish, RENEW_EVERY, Release, Report, Request, Standing, lease_number},
+    shield::{Release, Report, Request, Standing, lease_number},
 };
 use futures_util::future::join;
-use std::{
-    cell::{Cell, RefCell},
-    pin::pin,
-    rc::Rc,
-};
+use std::{pin::pin, rc::Rc};
 
 /// How long a response waits for its body before it starts to stream. Most bodies are there at once, and a
 /// whole one is cheaper to send and has a length.
 const GRACE: Span = Span(5);
 
-/// What a flight is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Errand {
-    /// A client waits, and others may join.
-    Lead,
-    /// Nobody waits yet. The scope says whether the request's cookies and credentials go with it.
-    Refresh(Scope),
-    /// A client goes straight to the origin, outside the budget, because it expects an answer of its own.
-    Alone,
-}
-
-/// The task that flies a flight.
-pub(super) struct Leader {
-    pub(super) visit: Rc<Visit>,
-    flight: Rc<Flight>,
-    pub(super) errand: Errand,
-    pub(super) place: Place,
-    miss: Miss,
-    /// The newest entry seen so far.
-    pub(super) held: RefCell<Option<Rc<Held>>>,
-    /// Names this leader's claims, so that asking twice takes one lease or slot.
-    pub(super) ticket: Cell<u64>,
-    pub(super) lease: Cell<Option<Lease>>,
-    pub(super) slot: Cell<Option<Keeper>>,
-    /// When the last trip to the shield began.
-    pub(super) started: Cell<Time>,
-    /// The last purge known before the fetch.
-    pub(super) journal: Cell<u64>,
-}
-
 impl Leader {
-    pub(super) fn new(
-        visit: Rc<Visit>,
-        flight: Rc<Flight>,
-        errand: Errand,
-        place: Place,
-        held: Option<Rc<Held>>,
-        miss: Miss,
-    ) -> Leader {
-        let (ticket, started) = (Cell::new(visit.cache.ticket()), Cell::new(visit.host.now()));
-        let (lease, slot, journal) = Default::default();
-        Leader {
-            visit,
-            flight,
-            errand,
-            place,
-            miss,
-            held: held.into(),
-            ticket,
-            lease,
-            slot,
-            started,
-            journal,
-        }
-    }
-
-    pub(super) async fn fly(self) {
-        let work = async {
-            match self.search().await {
-                Some(ending) => self.end(ending),
-                None => self.fill().await,
-            }
-        };
-        alongside(work, self.stay_alive()).await;
-        self.visit.cache.flights.land(&self.flight);
-    }
-
-    async fn stay_alive(&self) {
-        loop {
-            self.visit.host.sleep(RENEW_EVERY).await;
-            self.flight.touch(self.visit.host.now());
-            self.renew_slot();
-            if let Some(lease) = self.lease.get() {
-                self.tell(self.shard(), Request::Renew(lease));
-            }
-        }
-    }
-
-    async fn fill(&self) {
+    pub(super) async fn fill(&self) {
         let (cache, host) = (&self.visit.cache, &self.visit.host);
         if self.errand != Errand::Alone {
             match self.take_slot().await {
@@ -273,126 +192,5 @@ impl Leader {
                 self.fail(failure.clone(), false, self.failure_report(&failure)).await;
             }
         }
-    }
-
-    /// Hands a new entry to the shield and the stores.
-    async fn publish(&self, place: &Place, entry: &Entry) {
-        let Visit { cache, host, lookup, .. } = &*self.visit;
-        let (host, kv_min_ttl) = (&**host, cache.settings.kv_min_ttl);
-        if lookup.local {
-            return;
-        }
-        let missed = || cache.unpublished.note(place.address.page, entry.meta.windows.keep_until);
-        let far = async {
-            if self.lease.get().is_some() || cache.link.is_up(host) {
-                let publish = Publish {
-                    address: place.address,
-                    meta: entry.meta.clone(),
-                    lease: self.lease.get(),
-                    kv_min_ttl,
-                };
-                if cache.link.call(host, self.shard(), &Request::Publish(publish), &entry.body).await.is_err()
-                {
-                    missed();
-                }
-                self.lease.set(None);
-            } else if host.has_shield() {
-                missed();
-            } else if entry.meta.windows.worth_kv(host.now(), kv_min_ttl) {
-                cache.stores.write_entry(host, Store::Kv, place.address, entry).await;
-            }
-        };
-        join(far, cache.stores.write_entry(host, Store::DataCentre, place.address, entry)).await;
-    }
-
-    /// Leaves a marker, so that requests like this one stop queueing.
-    async fn mark(&self, reason: Reason) {
-        let scope = self.scope();
-        self.visit.cache.holds.set(self.place.address.id, scope, Hold::Pass(reason), self.visit.host.now());
-        self.supersede(scope);
-        self.let_go(Release::Uncacheable(reason, scope), Report::Worked(None)).await;
-    }
-
-    /// The origin has answered everyone with something else, so the old entry must not linger as stale.
-    pub(super) fn supersede(&self, scope: Scope) {
-        if let Some(held) = self.held.borrow().as_ref().filter(|_| scope == Scope::Everyone) {
-            held.superseded.set(true);
-        }
-    }
-
-    /// Ends the flight with a failure. A `personal` one was the origin's answer to cookies or credentials.
-    async fn fail(&self, failure: Failure, personal: bool, report: Report) {
-        let Visit { cache, host, doubted, .. } = &*self.visit;
-        let scope = if personal { self.scope() } else { Scope::Everyone };
-        let doubtful = personal && self.errand == Errand::Lead && !doubted.get();
-        let crowded =
-            self.flight.crowded.get() || doubted.get() || self.visit.stand_in(&self.place).is_some();
-        let shown = if doubtful || self.errand == Errand::Alone {
-            failure.clone()
-        } else {
-            cache.holds.fail(
-                self.place.address.id,
-                scope,
-                failure.clone(),
-                crowded,
-                host.now(),
-                cache.uniform(),
-            )
-        };
-        self.end(Ending::Failed { failure: shown, doubtful });
-        self.let_go(Release::Failed { failure, scope, doubtful, crowded }, report).await;
-    }
-
-    /// Gives up the lease and the slot.
-    async fn let_go(&self, release: Release, report: Report) {
-        let (cache, host) = (&self.visit.cache, &*self.visit.host);
-        let lease = async {
-            if let Some(lease) = self.lease.take() {
-                drop(cache.link.ask(host, self.shard(), &Request::Release(lease, release)).await);
-            }
-        };
-        join(self.return_slot(report), lease).await;
-    }
-
-    fn end(&self, ending: Ending) {
-        self.visit.cache.flights.close(self.place.address.id, &self.flight);
-        self.flight.end(ending);
-    }
-
-    /// Keeps something for the leader's own client, if it has one.
-    fn show(&self, own: Own) {
-        if !matches!(self.errand, Errand::Refresh(_)) {
-            self.flight.own.replace(Some(own));
-        }
-    }
-
-    /// Sends a message without waiting for the reply.
-    pub(super) fn tell(&self, name: Name, request: Request) {
-        let visit = self.visit.clone();
-        self.visit.host.spawn(Box::pin(async move {
-            drop(visit.cache.link.ask(&*visit.host, name, &request).await);
-        }));
-    }
-
-    pub(super) fn shard(&self) -> Name {
-        Name::Shard(self.place.address.page.bucket(self.visit.cache.settings.shards))
-    }
-
-    /// Whether the fetch carries cookies or credentials.
-    pub(super) fn scope(&self) -> Scope {
-        if let Errand::Refresh(scope) = self.errand { scope } else { self.visit.scope() }
-    }
-
-    pub(super) fn priority(&self) -> Priority {
-        match self.errand {
-            _ if self.flight.crowded.get() => Priority::Client,
-            Errand::Refresh(_) => self.visit.lookup.priority.max(Priority::Refresh),
-            Errand::Lead | Errand::Alone => self.visit.lookup.priority,
-        }
-    }
-
-    /// Whether a client is waiting.
-    pub(super) fn is_urgent(&self) -> bool {
-        self.priority() == Priority::Client
     }
 }

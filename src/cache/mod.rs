@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! request -> memory -> Cache API -> KV -> shield -> budget -> origin
-//!   read.rs          `---- search.rs ----'        `-- fill.rs --'
+//!       read.rs         `----- search.rs -----'    slot.rs   fill.rs
 //! ```
 
 pub(crate) mod bounded;
@@ -11,8 +11,10 @@ mod entry;
 mod fill;
 mod flight;
 mod holds;
+mod leader;
 mod memory;
 mod outcome;
+mod publish;
 mod purges;
 mod read;
 mod search;

@@ -3,8 +3,8 @@
 use super::{
     Address, Cache, Cause, Failure, Held, Hold, Identity, Lookup, Miss, Outcome, Scope, Source, Staleness,
     Tier, Trace,
-    fill::{Errand, Leader},
     flight::{Ending, Flight, Own},
+    leader::{Errand, Leader},
     memory::variant_key,
 };
 use crate::{

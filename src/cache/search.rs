@@ -1,9 +1,9 @@
-//! The first half of a flight: look in the stores, then ask the shield for the entry or for the right to fill it.
+//! Looking in the stores, then asking the shield for the entry or for the right to fill it.
 
 use super::{
     Cause, Entry, Failure, Held, Hold, Record, Scope, Tier,
-    fill::{Errand, Leader},
     flight::Ending,
+    leader::{Errand, Leader},
     spool::Spool,
 };
 use crate::{

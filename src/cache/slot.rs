@@ -1,6 +1,6 @@
 //! A leader's slot in the origin budget: the shield's, or this isolate's own while there is no shield.
 
-use super::{Account, Ask, Cause, Failure, Verdict, fill::Leader};
+use super::{Account, Ask, Cause, Failure, Verdict, leader::Leader};
 use crate::{
     policy::Span,
     shield::{Admission, Admit, Gate, Limits, Name, Reply, Report, Request},

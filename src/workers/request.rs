@@ -26,25 +26,16 @@ pub(super) struct View {
 
 impl View {
     pub(super) fn new(request: js::Request) -> View {
-        View { headers: request.headers(), method: request.method(), url: tidy(request.url()), request }
+        View { headers: request.headers(), method: request.method(), url: request.url(), request }
     }
 
     /// Spells the URL as `fetch` will, and says whether that changed it. The runtime passes on `Host` and the
-    /// path as they were sent, but rules, keys and purges must all see what the origin will. Only such URLs are
-    /// ever keys, so a hit has no need of this.
+    /// path as they were sent, but rules, keys and purges must all see what the origin will: `/%2e%2e/x` would leave
+    /// `ORIGIN`'s base path, and `/a/../b` would be fetched under the rule for `/a`. Only normal URLs are ever
+    /// keys, so a hit has no need of this.
     pub(super) fn normalise(&mut self) -> bool {
         resolve(&self.url, None).filter(|url| *url != self.url).map(|url| self.url = url).is_some()
     }
-}
-
-/// Resolves dot segments. The runtime hands over the path as it was sent and resolves them only in `fetch`,
-/// where `/%2e%2e/x` would leave `ORIGIN`'s base path, and `/a/../b` would be fetched under the rule for `/a`.
-fn tidy(url: String) -> String {
-    let bytes = url.as_bytes();
-    let suspect = bytes.iter().enumerate().take_while(|(_, byte)| **byte != b'?').any(|(at, byte)| {
-        matches!((byte, &bytes[at + 1..]), (b'\\', _) | (b'/', [b'.', ..] | [b'%', b'2', b'e' | b'E', ..]))
-    });
-    if suspect { resolve(&url, None).unwrap_or(url) } else { url }
 }
 
 /// The strings of an iterable in one crossing. No header holds a line break.

@@ -1,0 +1,94 @@
+//! Telling the other tiers how a fill ended: with an entry, a marker or a failure.
+
+use super::{
+    Entry, Failure, Hold, Reason, Scope,
+    flight::Ending,
+    leader::{Errand, Leader},
+    read::{Place, Visit},
+};
+use crate::{
+    platform::Store,
+    shield::{Publish, Release, Report, Request},
+};
+use futures_util::future::join;
+
+impl Leader {
+    /// Hands a new entry to the shield and the stores.
+    pub(super) async fn publish(&self, place: &Place, entry: &Entry) {
+        let Visit { cache, host, lookup, .. } = &*self.visit;
+        let (host, kv_min_ttl) = (&**host, cache.settings.kv_min_ttl);
+        if lookup.local {
+            return;
+        }
+        let missed = || cache.unpublished.note(place.address.page, entry.meta.windows.keep_until);
+        let far = async {
+            if self.lease.get().is_some() || cache.link.is_up(host) {
+                let publish = Publish {
+                    address: place.address,
+                    meta: entry.meta.clone(),
+                    lease: self.lease.get(),
+                    kv_min_ttl,
+                };
+                if cache.link.call(host, self.shard(), &Request::Publish(publish), &entry.body).await.is_err()
+                {
+                    missed();
+                }
+                self.lease.set(None);
+            } else if host.has_shield() {
+                missed();
+            } else if entry.meta.windows.worth_kv(host.now(), kv_min_ttl) {
+                cache.stores.write_entry(host, Store::Kv, place.address, entry).await;
+            }
+        };
+        join(far, cache.stores.write_entry(host, Store::DataCentre, place.address, entry)).await;
+    }
+
+    /// Leaves a marker, so that requests like this one stop queueing.
+    pub(super) async fn mark(&self, reason: Reason) {
+        let scope = self.scope();
+        self.visit.cache.holds.set(self.place.address.id, scope, Hold::Pass(reason), self.visit.host.now());
+        self.supersede(scope);
+        self.let_go(Release::Uncacheable(reason, scope), Report::Worked(None)).await;
+    }
+
+    /// The origin has answered everyone with something else, so the old entry must not linger as stale.
+    pub(super) fn supersede(&self, scope: Scope) {
+        if let Some(held) = self.held.borrow().as_ref().filter(|_| scope == Scope::Everyone) {
+            held.superseded.set(true);
+        }
+    }
+
+    /// Ends the flight with a failure. A `personal` one was the origin's answer to cookies or credentials.
+    pub(super) async fn fail(&self, failure: Failure, personal: bool, report: Report) {
+        let Visit { cache, host, doubted, .. } = &*self.visit;
+        let scope = if personal { self.scope() } else { Scope::Everyone };
+        let doubtful = personal && self.errand == Errand::Lead && !doubted.get();
+        let crowded =
+            self.flight.crowded.get() || doubted.get() || self.visit.stand_in(&self.place).is_some();
+        let shown = if doubtful || self.errand == Errand::Alone {
+            failure.clone()
+        } else {
+            cache.holds.fail(
+                self.place.address.id,
+                scope,
+                failure.clone(),
+                crowded,
+                host.now(),
+                cache.uniform(),
+            )
+        };
+        self.end(Ending::Failed { failure: shown, doubtful });
+        self.let_go(Release::Failed { failure, scope, doubtful, crowded }, report).await;
+    }
+
+    /// Gives up the lease and the slot.
+    pub(super) async fn let_go(&self, release: Release, report: Report) {
+        let (cache, host) = (&self.visit.cache, &*self.visit.host);
+        let lease = async {
+            if let Some(lease) = self.lease.take() {
+                drop(cache.link.ask(host, self.shard(), &Request::Release(lease, release)).await);
+            }
+        };
+        join(self.return_slot(report), lease).await;
+    }
+}
