@@ -61,6 +61,8 @@ const DEFAULTS = {
   upstream: undefined,
   /** Runs the bundle untouched on Miniflare's own KV and cache: no counts, switches or clock. */
   bare: false,
+  /** Opens V8's inspector on loopback, at `rig.miniflare.getInspectorURL()`. */
+  inspect: false,
   compatibilityDate: "2026-12-01",
   compatibilityFlags: [],
 };
@@ -141,6 +143,7 @@ class Rig {
     const config = {
       cf: false,
       logRequests: false,
+      inspectorPort: options.inspect ? 0 : undefined,
       handleStructuredLogs: (log) => this.logs.push(log),
       workers: workers(options, upstream, this.kv.url),
     };

@@ -1,0 +1,105 @@
+// The origin. Every body follows from its URL, its reader and its edition, so any copy can be checked.
+
+import { randomBytes } from "node:crypto";
+import { crc32, gzipSync } from "node:zlib";
+import { sleep } from "../rig/index.js";
+import { Server } from "../rig/server.js";
+
+const KiB = 1024;
+const MiB = 1024 * KiB;
+const FILLER = Buffer.from(randomBytes(8 * MiB).toString("hex"));
+
+/**
+ * Paths are `/SECTION/NUMBER`. `ttl` and `swr` are seconds. An odd page is sent without a length.
+ * A `personal` answer names the request that it is for.
+ */
+export const SECTIONS = {
+  hot: { pages: 200, size: [200, 4 * KiB], ttl: 600 },
+  brief: { pages: 12, size: [200, 4 * KiB], ttl: 4, swr: 4 },
+  tail: { pages: Infinity, size: [200, 3 * KiB], ttl: 600 },
+  vary: { pages: 6, size: [200, 2 * KiB], ttl: 600 },
+  gzip: { pages: 20, size: [2 * KiB, 20 * KiB], ttl: 600 },
+  media: { pages: 24, size: [50 * KiB, 400 * KiB], ttl: 600 },
+  large: { pages: 12, size: [MiB, 8 * MiB], ttl: 600 },
+  huge: { pages: 40, size: [8 * MiB + 1, 12 * MiB], ttl: 600 },
+  drip: { pages: Infinity, size: [20 * KiB, 600 * KiB], ttl: 600 },
+  broken: { pages: Infinity, size: [20 * KiB, 200 * KiB], ttl: 600 },
+  missing: { pages: 20, size: [200, 300], ttl: 60, status: 404 },
+  /** Public for anonymous readers, private for those signed in. */
+  home: { pages: 10, size: [200, 4 * KiB], ttl: 20 },
+  account: { pages: Infinity, size: [200, 4 * KiB], personal: true },
+  /** Claims to be public, but sets a cookie. */
+  login: { pages: 4, size: [200, 400], ttl: 600, personal: true },
+};
+
+export function pageOf(path) {
+  const [, section, number] = path.split("/");
+  return { path, section, number: Number(number), tag: `${section}-${number % 8}`, ...SECTIONS[section] };
+}
+
+/** The body of one edition, as its first line and the rest. */
+export function bodyOf(page, { reader, language, edition }) {
+  const line = Buffer.from(`${page.path} ${reader} ${page.section === "vary" ? language : "-"} ${edition}\n`);
+  const [least, most] = page.size;
+  const size = least + (crc32(page.path) % (most - least));
+  const offset = crc32(line) % (4 * MiB);
+  return [line, FILLER.subarray(offset, offset + size - line.length)];
+}
+
+export class Site extends Server {
+  /** "ok", "fail", "reset" or "hang". */
+  mode = "ok";
+  fetches = 0;
+  #history;
+
+  constructor(history) {
+    super();
+    this.#history = history;
+  }
+
+  async handle(request, _, response) {
+    this.fetches += 1;
+    while (this.mode === "hang" && !response.destroyed) await sleep(100);
+    if (this.mode === "reset") return request.socket.resetAndDestroy();
+    if (this.mode === "fail") return response.writeHead(503).end("down");
+    if (request.method === "POST" || request.url === "/") return response.writeHead(204).end();
+
+    const page = pageOf(request.url);
+    const { headers } = request;
+    const now = Date.now();
+    const personal = page.personal || (page.section === "home" && (headers.cookie || headers.authorization));
+    const reader = personal ? headers["x-reader"] : "anyone";
+    const held = Number(headers["if-none-match"]?.match(/\d+/)?.[0]);
+    const unchanged = !personal && held > this.#history.lastChange(page) && now % 2 === 0;
+    const edition = unchanged ? held : now;
+    const lifetime = `max-age=${page.ttl}${page.swr ? `, stale-while-revalidate=${page.swr}` : ""}`;
+    response.statusCode = unchanged ? 304 : (page.status ?? 200);
+    response.setHeader("cache-control", personal && page.section !== "login" ? "private" : lifetime);
+    response.setHeader("cache-tag", page.tag).setHeader("etag", `"${edition}"`);
+    response.setHeader("x-reader", reader).setHeader("x-answered", now);
+    if (page.section === "login") response.setHeader("set-cookie", `session=${reader}`);
+    if (page.section === "vary") response.setHeader("vary", "Accept-Language");
+    if (unchanged) return response.end();
+
+    let parts = bodyOf(page, { reader, language: headers["accept-language"], edition });
+    if (page.section === "gzip" && headers["accept-encoding"]?.includes("gzip")) {
+      parts = [gzipSync(Buffer.concat(parts))];
+      response.setHeader("content-encoding", "gzip");
+    }
+    if (page.number % 2 === 0) response.setHeader("content-length", parts.reduce((sum, part) => sum + part.length, 0));
+    if (page.section === "drip" || page.section === "broken") return drip(response, parts, page.section === "broken");
+    for (const part of parts) response.write(part);
+    return response.end();
+  }
+}
+
+async function drip(response, [line, rest], breaks) {
+  const step = Math.ceil(rest.length / 4);
+  response.write(line);
+  for (let i = 0; i < (breaks ? 2 : 4); i++) {
+    response.write(rest.subarray(i * step, (i + 1) * step));
+    await sleep(60);
+  }
+  if (breaks) response.destroy();
+  else response.end();
+}

@@ -1,0 +1,166 @@
+// One soak: the traffic, the faults in turn, and the checks at the end.
+
+import { sleep } from "../rig/index.js";
+import { Bounds, MB } from "./bounds.js";
+import { startFleet } from "./fleet.js";
+import { History } from "./history.js";
+import { ORIGIN_TIMEOUT } from "./judge.js";
+import { Report } from "./report.js";
+import { Site } from "./site.js";
+import { Traffic } from "./traffic.js";
+
+const SETTINGS = { origin: { timeout: `${ORIGIN_TIMEOUT}ms` }, rules: [{ path: ["/large/*", "/media/*"], replicas: 4 }] };
+const FLEET = { isolates: 4, dataCentres: 2, settings: SETTINGS };
+/** Clients that wait for their answer. One that has waited for PATIENCE is replaced, up to MOST_OUT requests. */
+const CLIENTS = 32;
+const PATIENCE = 500;
+const MOST_OUT = 400;
+/** If an empty request takes this long, the machine is the trouble. */
+const STALLED = 1000;
+const SAMPLES = 40;
+
+/** Tier, mode and seconds. Each hang outlasts the time-out that guards against it. */
+const FAULTS = [
+  ["kv", "fail", 5],
+  ["cacheApi", "fail", 5],
+  ["shield", "fail", 5],
+  ["origin", "fail", 3],
+  ["kv", "hang", 6],
+  ["cacheApi", "hang", 6],
+  ["shield", "hang", 8],
+  ["origin", "hang", 11],
+  ["shield", "restart", 0],
+  ["origin", "reset", 2],
+];
+/** The lines that Herdgate logs about a tier, and the troubles that explain them. */
+const LOGGED = {
+  kv: ["kv"],
+  "cache-api": ["cacheApi"],
+  shield: ["shield"],
+  "origin-error": ["origin"],
+  "origin-timeout": ["origin"],
+  "origin-unreachable": ["origin"],
+  "breaker-open": ["origin"],
+  "over-budget": ["origin", "shield"],
+};
+
+/** Runs a soak, and gives its figures. It has passed if `report.violations` is empty. */
+export async function runSoak({ requests, seed, print }) {
+  const [history, report] = [new History(), new Report(print)];
+  const site = new Site(history);
+  await site.listen();
+  const fleet = await startFleet({ ...FLEET, upstream: site.url });
+  const soak = { ...fleet, history, report, site, requests, print, started: Date.now(), stalls: 0, failedStreams: 0 };
+  const [traffic, bounds] = [new Traffic(soak, seed), new Bounds(soak)];
+  const watchdog = setInterval(() => {
+    report.findHangs();
+    checkLogs(soak);
+  }, 1000);
+  try {
+    const reach = async (share) => {
+      while (traffic.sent < share * requests) await sleep(50);
+    };
+    await Promise.all([drive(soak, traffic), injectFaults(soak, traffic, reach), sample(soak, traffic, bounds, reach), feelPulse(soak, traffic)]);
+    const seconds = (Date.now() - soak.started) / 1000;
+    await fleet.rig.settle().catch((error) => report.violation("hang", error.message));
+    bounds.checkLevel();
+    await traffic.checkCounters();
+    const atRest = await bounds.checkAtRest(traffic.sent);
+    const rows = await bounds.checkStorage();
+    checkLogs(soak);
+    if (soak.failedStreams > report.breaks) report.violation("runtime warning", `${soak.failedStreams} streams failed, not ${report.breaks}`);
+    return { ...soak, traffic, bounds, seconds, atRest, rows };
+  } finally {
+    clearInterval(watchdog);
+    site.close();
+    await fleet.close();
+  }
+}
+
+async function drive({ requests, report }, traffic) {
+  const visits = new Set();
+  const client = async () => {
+    while (traffic.sent < requests) {
+      if (report.outstanding >= MOST_OUT) {
+        await sleep(20);
+        continue;
+      }
+      await new Promise((resolve) => {
+        const timer = setTimeout(resolve, PATIENCE);
+        const visit = traffic.visit().catch((error) => report.violation("unreadable", error.stack)).then(() => {
+          visits.delete(visit);
+          clearTimeout(timer);
+          resolve();
+        });
+        visits.add(visit);
+      });
+    }
+  };
+  await Promise.all(Array.from({ length: CLIENTS }, client));
+  await Promise.all(visits);
+}
+
+/** Each fault once, evenly spread. In a short run, it ends when half of its share of the requests is sent. */
+async function injectFaults({ rig, site, history, requests, print }, traffic, reach) {
+  const share = 1 / (FAULTS.length + 1);
+  for (const [i, [tier, mode, seconds]] of FAULTS.entries()) {
+    await reach((i + 1) * share);
+    print(`          ${tier}: ${mode}`);
+    const set = (value) => (tier === "origin" ? (site.mode = value) : rig.set({ [tier]: value }));
+    const trouble = history.trouble(tier);
+    if (mode === "restart") await rig.restartObjects();
+    else {
+      await set(mode);
+      const end = Date.now() + seconds * 1000;
+      while (Date.now() < end && traffic.sent < (i + 1.5) * share * requests) await sleep(50);
+      await set("ok");
+    }
+    trouble.to = Date.now();
+  }
+}
+
+async function sample({ report, started, requests, print }, traffic, bounds, reach) {
+  const count = Math.min(SAMPLES, Math.ceil(requests / 2500));
+  for (let i = 1; i <= count; i++) {
+    await reach(i / count);
+    const memory = await bounds.sample(traffic.sent);
+    const megabytes = memory.map(({ total }) => (total / MB).toFixed(0).padStart(3)).join(" ");
+    const violations = [...report.violations.values()].reduce((sum, n) => sum + n, 0);
+    const seconds = ((Date.now() - started) / 1000).toFixed(0);
+    print(`${String(traffic.sent).padStart(8)}  ${seconds.padStart(4)} s  MB held ${megabytes}  violations ${violations}`);
+  }
+}
+
+/** Notes when workerd or this process stalls, since time-outs then fire through no fault of the cache. */
+async function feelPulse(soak, traffic) {
+  while (traffic.sent < soak.requests || soak.report.outstanding > 0) {
+    // Counts from the moment that it is overdue, so that replies which overtake it are judged fairly.
+    const stall = soak.history.trouble("machine", Date.now() + STALLED);
+    await sleep(100);
+    await soak.gauges.at(-1).ping();
+    if (Date.now() < stall.from) soak.history.retract(stall);
+    else {
+      stall.to = Date.now();
+      soak.stalls += 1;
+    }
+  }
+}
+
+/** Anything that the runtime says is a violation. So is a line of Herdgate's that no fault explains. */
+function checkLogs(soak) {
+  const { rig, history, report } = soak;
+  for (const { level, message } of rig.logs.splice(0)) {
+    const event = /^\{"herdgate":"([\w-]+)"/.exec(message)?.[1];
+    const explains = (tier) => history.troubled(tier, Date.now() - 40_000, Date.now());
+    // `--expose-gc` causes the first. Miniflare's stores write to disk, and can be slow without being told to.
+    if (message.includes("bootstrap compile cache") || message.includes(": no answer in time")) continue;
+    // The only way to tell a client that a body is short is to fail its stream, which the runtime logs.
+    if (/^Uncaught exception.*(Network connection lost|fell too far behind)/.test(message)) {
+      soak.failedStreams += 1;
+      continue;
+    }
+    if (event === "origin-broke-off" && message.includes("/broken/")) continue;
+    if (event && [...(LOGGED[event] ?? []), "machine"].some(explains)) continue;
+    report.violation(event ? "logged failure" : "runtime warning", `${level}: ${message.slice(0, 400)}`);
+  }
+}
