@@ -29,6 +29,7 @@ pub use journal::{Journal, MAX_MARKS, MAX_RECORDS, Mark, Standing, is_tag};
 pub use link::{Link, NO_SHIELD};
 pub use object::Object;
 pub use protocol::{Acquire, Lease, Name, PROTOCOL, Packet, Publish, Purge, Release, Reply, Request};
+pub use replica::Copies;
 pub use shelf::SHARD_BYTES;
 
 use crate::policy::{Span, Time};

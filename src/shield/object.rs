@@ -1,7 +1,7 @@
 //! One object: decodes a message, passes it to the role that its name gives, and encodes the reply.
 
 use super::{
-    Gate, Link, Name, PROTOCOL, Packet, Reply, Request, counter, ledger::Ledger, replica::Replica,
+    Copies, Gate, Link, Name, PROTOCOL, Packet, Reply, Request, counter, ledger::Ledger, replica::Replica,
     shard::Shard, shelf::Shelf,
 };
 use crate::{
@@ -16,6 +16,7 @@ pub(super) struct Context {
     pub(super) storage: Rc<dyn Storage>,
     pub(super) telemetry: Rc<Telemetry>,
     pub(super) link: Link,
+    pub(super) copies: Rc<Copies>,
 }
 
 /// A reply for one caller, or the bytes of one that many share, so that a large body is copied once.
@@ -47,10 +48,11 @@ pub struct Object {
 }
 
 impl Object {
-    /// Starts an object. As a shard, it keeps at most `shard_bytes` in `storage`.
-    pub fn new(host: Host, storage: Rc<dyn Storage>, shard_bytes: u64) -> Object {
+    /// Starts an object. As a shard, it keeps at most `shard_bytes` in `storage`; as a replica, it uses `copies`.
+    pub fn new(host: Host, storage: Rc<dyn Storage>, shard_bytes: u64, copies: Rc<Copies>) -> Object {
         let telemetry = Rc::<Telemetry>::default();
-        let context = Rc::new(Context { host, storage, link: Link::new(telemetry.clone()), telemetry });
+        let context =
+            Rc::new(Context { host, storage, link: Link::new(telemetry.clone()), telemetry, copies });
         let shard = Shard::new(context.clone(), Shelf::new(context.storage.clone(), shard_bytes));
         Object { context, shard, replica: OnceCell::new(), gate: Gate::default(), ledger: OnceCell::new() }
     }

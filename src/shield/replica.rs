@@ -19,8 +19,8 @@ use std::{
     rc::Rc,
 };
 
-/// Objects share an isolate's 128 MB, and a replica needs only the few keys that are hot.
-const REPLICA_BYTES: u64 = 10 << 20;
+/// Replicas need only the few keys that are hot.
+const COPIES_BYTES: u64 = 16 << 20;
 
 #[derive(Clone)]
 struct Copy {
@@ -38,6 +38,15 @@ impl Weighter<Id, Copy> for Bytes {
     }
 }
 
+/// The entries that replicas hold. Any number of objects can share one isolate's 128 MB, so they share this too.
+pub struct Copies(RefCell<Bounded<Id, Copy, Bytes>>);
+
+impl Default for Copies {
+    fn default() -> Copies {
+        Copies(RefCell::new(weighted(COPIES_BYTES, Bytes, 0)))
+    }
+}
+
 /// One call to the shard, and those who wait on it.
 #[derive(Default)]
 struct Upstream {
@@ -48,17 +57,12 @@ struct Upstream {
 
 pub(super) struct Replica {
     context: Rc<Context>,
-    copies: RefCell<Bounded<Id, Copy, Bytes>>,
     upstream: RefCell<HashMap<(Id, Scope), Rc<Upstream>>>,
 }
 
 impl Replica {
     pub(super) fn new(context: Rc<Context>) -> Replica {
-        Replica {
-            context,
-            copies: RefCell::new(weighted(REPLICA_BYTES, Bytes, 0)),
-            upstream: RefCell::default(),
-        }
+        Replica { context, upstream: RefCell::default() }
     }
 
     pub(super) async fn acquire(&self, ask: Acquire) -> Result<Outgoing, Fault> {
@@ -66,7 +70,7 @@ impl Replica {
         let deadline = host.now() + ask.hold.min(HOLD);
         let key = (ask.address.id, ask.scope);
         loop {
-            if let Some(Copy { meta, reply, .. }) = self.copies.borrow().get(&ask.address.id)
+            if let Some(Copy { meta, reply, .. }) = self.context.copies.0.borrow().get(&ask.address.id)
                 && meta.version > ask.held
                 && meta.journal >= ask.journal.0
                 && meta.windows.phase(host.now()) == Phase::Fresh
@@ -98,7 +102,9 @@ impl Replica {
                 let found = self.context.share(&Reply::Entry { meta: meta.clone(), awaited: false }, body);
                 let for_waiters = if *awaited { self.context.share(reply, body) } else { found.clone() };
                 call.upstream.shared.get_or_init(|| (meta.version, for_waiters));
-                self.copies
+                self.context
+                    .copies
+                    .0
                     .borrow_mut()
                     .insert(call.key.0, Copy { meta: meta.clone(), size: body.len(), reply: found });
             }

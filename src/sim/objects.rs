@@ -106,7 +106,10 @@ impl Fleet {
         hosted.awake(self.now()).unwrap_or_else(|| {
             let owner = Owner::new(self.new_machine());
             let host = Rc::new(Machine { fleet: self.clone(), place: Place::new(0), owner: owner.clone() });
-            let live = (Rc::new(Object::new(host, hosted.disk.clone(), self.config.shard_bytes)), owner);
+            let live = (
+                Rc::new(Object::new(host, hosted.disk.clone(), self.config.shard_bytes, Rc::default())),
+                owner,
+            );
             hosted.live.replace(Some(live.clone()));
             live
         })

@@ -5,10 +5,15 @@ use super::{
     runtime::{Bindings, Runtime},
     sqlite::Sqlite,
 };
-use crate::shield::{Object, SHARD_BYTES};
+use crate::shield::{Copies, Object, SHARD_BYTES};
 use js_sys::{Promise, futures::future_to_promise};
 use std::rc::Rc;
 use wasm_bindgen::prelude::*;
+
+thread_local! {
+    /// Only bytes, which unlike futures may pass from one object to another.
+    static COPIES: Rc<Copies> = Rc::default();
+}
 
 /// What [`export_shield!`](crate::export_shield) exports.
 #[doc(hidden)]
@@ -25,7 +30,10 @@ impl Shield {
             context: state.unchecked_into(),
             site: None,
         });
-        Shield { object: Rc::new(Object::new(host, storage.clone(), SHARD_BYTES)), storage }
+        Shield {
+            object: Rc::new(Object::new(host, storage.clone(), SHARD_BYTES, COPIES.with(Rc::clone))),
+            storage,
+        }
     }
 
     pub fn fetch(&self, request: JsValue) -> Promise {
