@@ -2,8 +2,8 @@
 
 use super::js::{self, Thrown};
 use crate::platform::{Blob, Body, Buffer, Chunks, Task};
-use js_sys::Uint8Array;
-use std::{any::Any, ops::Range};
+use js_sys::{Promise, Uint8Array, futures::future_to_promise};
+use std::{any::Any, cell::Cell, ops::Range, rc::Rc};
 use wasm_bindgen::prelude::*;
 
 struct Array(Uint8Array);
@@ -127,23 +127,65 @@ pub(super) fn stream(body: Body, length: Option<u64>, context: &js::Context) -> 
     {
         return Ok(untouched);
     }
-    let start = (chunks, context.clone(), length);
-    let pulls = futures_util::stream::try_unfold(start, |(mut chunks, context, left)| async move {
-        let _awake = Awake::new(&context);
-        let broken = |why: &str| JsValue::from(js_sys::Error::new(why));
-        let mut next = async || chunks.next().await.map_err(|why| broken(&why));
-        let Some(chunk) = next().await? else { return Ok(None) };
-        let left = left.map(|left| left.saturating_sub(chunk.len() as u64));
+    let source = Cell::new(Some(Source { chunks, context: context.clone(), left: length }));
+    let outflow = Rc::new(Outflow { source, cancelled: Cell::new(false) });
+    let pulled = outflow.clone();
+    let pull = move |controller| future_to_promise(pulled.clone().pull(controller));
+    let cancel = move || {
+        outflow.cancelled.set(true);
+        drop(outflow.source.take());
+    };
+    // A pipe into a `FixedLengthStream` also sends a length, but never says that the client has gone.
+    let methods = js::object(&[
+        ("pull", &Closure::<dyn FnMut(js::Controller) -> Promise>::new(pull).into_js_value()),
+        ("cancel", &Closure::<dyn FnMut()>::new(cancel).into_js_value()),
+        ("expectedLength", &length.map_or(JsValue::UNDEFINED, |length| (length as f64).into())),
+    ]);
+    js::Stream::new(&methods, &js::object(&[("highWaterMark", &0.into())]))
+}
+
+struct Source {
+    chunks: Box<dyn Chunks>,
+    context: js::Context,
+    /// The bytes still to come, if that is known.
+    left: Option<u64>,
+}
+
+impl Source {
+    async fn next(&mut self) -> Result<Option<Blob>, String> {
+        let Some(chunk) = self.chunks.next().await? else { return Ok(None) };
+        self.left = self.left.map(|left| left.saturating_sub(chunk.len() as u64));
         // The last byte ends the response for its client, whose next request must find the entry stored.
-        if left == Some(0) && next().await?.is_some() {
-            return Err(broken("the origin sent more than its Content-Length"));
+        if self.left == Some(0) && self.chunks.next().await?.is_some() {
+            return Err("the origin sent more than its Content-Length".into());
         }
-        Ok(Some((JsValue::from(array(&chunk)), (chunks, context, left))))
-    });
-    let stream: js::Stream = wasm_streams::ReadableStream::from_stream(pulls).into_raw().unchecked_into();
-    length.map_or(Ok(stream.clone()), |length| {
-        stream.pipe_through(&js::FixedLengthStream::new(length as f64)?.into())
-    })
+        Ok(Some(chunk))
+    }
+}
+
+/// Feeds a `ReadableStream`. It lets go of the body at its end, or as soon as the client leaves.
+struct Outflow {
+    /// Empty during a pull, too.
+    source: Cell<Option<Source>>,
+    cancelled: Cell<bool>,
+}
+
+impl Outflow {
+    async fn pull(self: Rc<Self>, controller: js::Controller) -> Thrown<JsValue> {
+        if let Some(mut source) = self.source.take() {
+            let _awake = Awake::new(&source.context);
+            match source.next().await {
+                _ if self.cancelled.get() => {}
+                Ok(Some(chunk)) => {
+                    self.source.set(Some(source));
+                    controller.enqueue(&array(&chunk))?;
+                }
+                Ok(None) => controller.close()?,
+                Err(why) => return Err(js_sys::Error::new(&why).into()),
+            }
+        }
+        Ok(JsValue::UNDEFINED)
+    }
 }
 
 pub(super) fn decoded(body: Body, decoder: &str, context: &js::Context) -> Thrown<js::Stream> {

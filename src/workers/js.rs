@@ -62,7 +62,10 @@ extern "C" {
     pub(super) fn array_buffer(this: &Response) -> Thrown<Promise>;
 
     #[derive(Clone)]
+    #[wasm_bindgen(js_name = ReadableStream)]
     pub(super) type Stream;
+    #[wasm_bindgen(constructor, catch, js_class = ReadableStream)]
+    pub(super) fn new(source: &JsValue, strategy: &JsValue) -> Thrown<Stream>;
     #[wasm_bindgen(method, catch, js_name = getReader)]
     pub(super) fn get_reader(this: &Stream) -> Thrown<Reader>;
     #[wasm_bindgen(method, catch, js_name = getReader)]
@@ -84,9 +87,11 @@ extern "C" {
     #[wasm_bindgen(constructor, catch)]
     pub(super) fn new(format: &str) -> Thrown<DecompressionStream>;
 
-    pub(super) type FixedLengthStream;
-    #[wasm_bindgen(constructor, catch)]
-    pub(super) fn new(length: f64) -> Thrown<FixedLengthStream>;
+    pub(super) type Controller;
+    #[wasm_bindgen(method, catch)]
+    pub(super) fn enqueue(this: &Controller, chunk: &JsValue) -> Thrown<()>;
+    #[wasm_bindgen(method, catch)]
+    pub(super) fn close(this: &Controller) -> Thrown<()>;
 
     pub(super) type AbortController;
     #[wasm_bindgen(constructor, catch)]
