@@ -28,6 +28,9 @@ pub async fn alongside<T>(work: impl Future<Output = T>, chore: impl Future<Outp
     }
 }
 
+/// Far longer than a ring takes to reach another request.
+const RING_DELAY: Span = Span::secs(1);
+
 type Wake = Box<dyn FnOnce()>;
 
 /// Wakes requests that wait for something to change.
@@ -41,10 +44,15 @@ pub struct Bell {
 impl Bell {
     /// Waits for the next ring, for at most `limit`. Says whether it rang.
     pub async fn wait(&self, platform: &dyn Platform, limit: Span) -> bool {
-        let (wake, woken) = platform.signal();
+        let (wake, mut woken) = platform.signal();
         let listener = Listener { bell: self, id: self.next.replace(self.next.get() + 1) };
         self.listeners.borrow_mut().push((listener.id, wake));
-        within(platform, limit, woken).await.is_some()
+        if within(platform, limit, &mut woken).await.is_some() {
+            return true;
+        }
+        // A ring from another request takes a moment to arrive. If this request ended first, the runtime
+        // would drop it with a warning, and its promise would never be freed.
+        listener.position().is_none() && within(platform, RING_DELAY, woken).await.is_some()
     }
 
     /// Wakes everyone who waits, in the order in which they came.
@@ -59,10 +67,16 @@ struct Listener<'a> {
     id: u64,
 }
 
+impl Listener<'_> {
+    /// Its place in the queue, until the bell rings.
+    fn position(&self) -> Option<usize> {
+        self.bell.listeners.borrow().binary_search_by_key(&self.id, |(id, _)| *id).ok()
+    }
+}
+
 impl Drop for Listener<'_> {
     fn drop(&mut self) {
-        let position = self.bell.listeners.borrow().binary_search_by_key(&self.id, |(id, _)| *id);
-        if let Ok(position) = position {
+        if let Some(position) = self.position() {
             let (_, wake) = self.bell.listeners.borrow_mut().remove(position);
             wake();
         }
