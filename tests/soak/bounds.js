@@ -6,18 +6,20 @@ export const MB = 1e6;
 const CEILING = 80 * MB;
 /** How far the last quarter of a long run may stand above the quarter before it. */
 const DRIFT = 4 * MB;
-/** It takes about this many requests to fill every memory tier. */
-const LEVEL_AFTER = 250_000;
+/** In a shorter run, the memory tiers are still filling at half time. */
+const LONG_RUN = 500_000;
 const BOUNDS = { memory_bytes: 32 * 2 ** 20, flights: 1024, holds: 4096, journal_records: 4096 + 1000, pending_increments: 2000 };
 /** At rest, Rust holds bodies, prepared responses and constants; anything else belongs to a request. */
 const LASTING = new Set(["Uint8Array", "Object", "string"]);
-const CONSTANTS = 64;
+const CONSTANTS = 16;
+/** The most handles that one object, or one call to it, holds. */
+const PER_OBJECT = 8;
 
 const sum = (numbers) => numbers.reduce((total, n) => total + n, 0);
 const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1];
 
-/** Handles that belong to requests, as `{ Promise: 3 }`. */
-export const transient = (handles) => Object.fromEntries(Object.entries(handles).filter(([name]) => !LASTING.has(name)));
+/** How many of the handles belong to requests. */
+export const countTransient = (handles) => sum(Object.entries(handles).map(([name, n]) => (LASTING.has(name) ? 0 : n)));
 
 export class Bounds {
   /** Each is `{ sent, memory }`, with one reading per gauge. */
@@ -60,25 +62,31 @@ export class Bounds {
   }
 
   checkLevel() {
-    if (this.samples.at(-1).sent < 2 * LEVEL_AFTER) return;
+    if (this.samples.at(-1).sent < LONG_RUN) return;
     for (const [i, [, , third, last]] of this.quarters().entries()) {
       if (last > third + DRIFT) this.#soak.report.violation("memory", `${this.#soak.gauges[i].name} still grows`);
     }
   }
 
-  /** With no request under way, nothing of any request may be left. */
+  /** Once the traffic has stopped, nothing of any request may be left. */
   async checkAtRest(sent) {
-    const { gauges, report } = this.#soak;
-    for (const gauge of this.#isolates) {
-      const { flights, pending_increments } = await gauge.footprint();
-      if (flights + pending_increments > 0) report.violation("leak", `${gauge.name} has ${flights} flights and ${pending_increments} increments`);
+    const { rig, gauges, report, crashedCalls } = this.#soak;
+    // The runtime never drops the calls that a crashed object was in the middle of.
+    const objects = (await rig.objects()).names.length;
+    const leftovers = async (gauge) => {
+      const isObjects = gauge === gauges.at(-1);
+      const { handles } = await gauge.memory();
+      const { flights = 0, pending_increments = 0 } = isObjects ? {} : await gauge.footprint();
+      const allowed = CONSTANTS + (isObjects ? PER_OBJECT * (objects + crashedCalls) : 0);
+      if (flights + pending_increments === 0 && countTransient(handles) <= allowed) return;
+      return JSON.stringify({ flights, pending_increments, handles });
+    };
+    for (const gauge of gauges) {
+      await until(async () => !(await leftovers(gauge))).catch(async () => {
+        report.violation("leak", `${gauge.name} holds ${await leftovers(gauge)}`);
+      });
     }
-    const memory = await this.sample(sent);
-    for (const [i, { handles }] of memory.entries()) {
-      const left = transient(handles);
-      if (sum(Object.values(left)) > CONSTANTS) report.violation("leak", `${gauges[i].name} holds ${JSON.stringify(left)}`);
-    }
-    return memory;
+    return this.sample(sent);
   }
 
   /** Rows in the objects: the journal is trimmed, and ids and entries go once their time is up. */

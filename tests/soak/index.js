@@ -1,7 +1,7 @@
 // npm run soak [-- --requests N --seed S]
 
 import { parseArgs } from "node:util";
-import { MB, transient } from "./bounds.js";
+import { MB, countTransient } from "./bounds.js";
 import { runSoak } from "./soak.js";
 
 const { values } = parseArgs({
@@ -37,7 +37,7 @@ const memory = gauges.map(({ name }, i) => {
     "at rest: wasm": megabytes(wasm),
     heap: megabytes(heap),
     buffers: megabytes(buffers),
-    "other handles": Object.values(transient(handles)).reduce((sum, n) => sum + n, 0),
+    "other handles": countTransient(handles),
   };
   return [name, row];
 });

@@ -1,7 +1,7 @@
 // One soak: the traffic, the faults in turn, and the checks at the end.
 
 import { sleep } from "../rig/index.js";
-import { Bounds, MB } from "./bounds.js";
+import { Bounds, MB, countTransient } from "./bounds.js";
 import { startFleet } from "./fleet.js";
 import { History } from "./history.js";
 import { ORIGIN_TIMEOUT } from "./judge.js";
@@ -50,7 +50,7 @@ export async function runSoak({ requests, seed, print }) {
   const site = new Site(history);
   await site.listen();
   const fleet = await startFleet({ ...FLEET, upstream: site.url });
-  const soak = { ...fleet, history, report, site, requests, print, started: Date.now(), stalls: 0, failedStreams: 0 };
+  const soak = { ...fleet, history, report, site, requests, print, started: Date.now(), stalls: 0, failedStreams: 0, crashedCalls: 0 };
   const [traffic, bounds] = [new Traffic(soak, seed), new Bounds(soak)];
   const watchdog = setInterval(() => {
     report.findHangs();
@@ -62,7 +62,6 @@ export async function runSoak({ requests, seed, print }) {
     };
     await Promise.all([drive(soak, traffic), injectFaults(soak, traffic, reach), sample(soak, traffic, bounds, reach), feelPulse(soak, traffic)]);
     const seconds = (Date.now() - soak.started) / 1000;
-    await fleet.rig.settle().catch((error) => report.violation("hang", error.message));
     bounds.checkLevel();
     await traffic.checkCounters();
     const atRest = await bounds.checkAtRest(traffic.sent);
@@ -101,15 +100,19 @@ async function drive({ requests, report }, traffic) {
 }
 
 /** Each fault once, evenly spread. In a short run, it ends when half of its share of the requests is sent. */
-async function injectFaults({ rig, site, history, requests, print }, traffic, reach) {
+async function injectFaults(soak, traffic, reach) {
+  const { rig, site, history, requests, print } = soak;
   const share = 1 / (FAULTS.length + 1);
   for (const [i, [tier, mode, seconds]] of FAULTS.entries()) {
     await reach((i + 1) * share);
     print(`          ${tier}: ${mode}`);
     const set = (value) => (tier === "origin" ? (site.mode = value) : rig.set({ [tier]: value }));
     const trouble = history.trouble(tier);
-    if (mode === "restart") await rig.restartObjects();
-    else {
+    if (mode === "restart") {
+      const before = (await rig.counts()).objectCalls - (await rig.objects()).busy;
+      await rig.restartObjects();
+      soak.crashedCalls = (await rig.counts()).objectCalls - before;
+    } else {
       await set(mode);
       const end = Date.now() + seconds * 1000;
       while (Date.now() < end && traffic.sent < (i + 1.5) * share * requests) await sleep(50);
@@ -125,9 +128,10 @@ async function sample({ report, started, requests, print }, traffic, bounds, rea
     await reach(i / count);
     const memory = await bounds.sample(traffic.sent);
     const megabytes = memory.map(({ total }) => (total / MB).toFixed(0).padStart(3)).join(" ");
+    const handles = memory.map((reading) => countTransient(reading.handles)).join(" ");
     const violations = [...report.violations.values()].reduce((sum, n) => sum + n, 0);
     const seconds = ((Date.now() - started) / 1000).toFixed(0);
-    print(`${String(traffic.sent).padStart(8)}  ${seconds.padStart(4)} s  MB held ${megabytes}  violations ${violations}`);
+    print(`${String(traffic.sent).padStart(8)}  ${seconds.padStart(4)} s  MB held ${megabytes}  handles ${handles}  violations ${violations}`);
   }
 }
 
@@ -152,8 +156,9 @@ function checkLogs(soak) {
   for (const { level, message } of rig.logs.splice(0)) {
     const event = /^\{"herdgate":"([\w-]+)"/.exec(message)?.[1];
     const explains = (tier) => history.troubled(tier, Date.now() - 40_000, Date.now());
-    // `--expose-gc` causes the first. Miniflare's stores write to disk, and can be slow without being told to.
-    if (message.includes("bootstrap compile cache") || message.includes(": no answer in time")) continue;
+    if (message.includes("bootstrap compile cache")) continue; // `--expose-gc` causes this.
+    // Miniflare's cache writes to disk and can be slow unasked. It complains of a write that is given up.
+    if (message.includes(": no answer in time") || message.startsWith("Error writing HTTP body")) continue;
     // The only way to tell a client that a body is short is to fail its stream, which the runtime logs.
     if (/^Uncaught exception.*(Network connection lost|fell too far behind)/.test(message)) {
       soak.failedStreams += 1;
