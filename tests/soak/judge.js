@@ -80,7 +80,7 @@ function judgeBody(read, { status, headers, body, complete }, parts, history) {
   }
 }
 
-/** A 5xx needs an origin in trouble, or a queue that is shed while there is no shield. */
+/** A 5xx needs an origin in trouble, a stall that makes it look so, or a queue that is shed while there is no shield. */
 export function judgeError({ page, sent }, { status, headers, cache }, history) {
   const now = Date.now();
   const sheds = cache.detail === "over-budget" || cache.detail === "breaker-open";
@@ -90,7 +90,7 @@ export function judgeError({ page, sent }, { status, headers, cache }, history) 
     history.troubled("origin", sent - ORIGIN_REST, now) ||
     (page?.section === "broken" && !sheds) ||
     (cache.detail === "over-budget" && lacksShield(history, sent, now)) ||
-    (cache.detail === "origin-timeout" && isSlow(history, sent, now));
+    (["origin-timeout", "breaker-open"].includes(cache.detail) && isSlow(history, sent - ORIGIN_REST, now));
   if (!fromUs || !calledFor) return ["5xx", `${status}`];
 }
 
