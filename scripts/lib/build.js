@@ -1,6 +1,6 @@
 // The build steps: Rust to wasm packages, and the Worker's package to dist/.
 
-import { cpSync, existsSync, mkdtempSync, readFileSync, readdirSync, rmSync } from "node:fs";
+import { cpSync, mkdtempSync, readFileSync, readdirSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { root, run, say } from "./process.js";
@@ -16,7 +16,10 @@ export function buildPkg() {
 
 /** Builds www/pkg/, the simulator that the demo page runs. */
 export async function buildDemo() {
-  if (existsSync(join(root, "src/sim"))) await buildWasm({ ...ownCrate("demo"), name: "sim", output: "www/pkg" });
+  const crate = ownCrate("demo");
+  // Unlike the Worker, the page spends its time in the wasm.
+  crate.select.push('--config=profile.release.opt-level="s"');
+  await buildWasm({ ...crate, name: "sim", output: "www/pkg" });
 }
 
 /** Builds dist/, the production Worker as wrangler would upload it: one module and its wasm. */
@@ -84,7 +87,9 @@ async function buildWasm({ crate, select, sources, name, output }) {
       if (profile === "quick") return;
       say(`optimising ${output}/`);
       const wasm = join(scratch, `${name}_bg.wasm`);
-      await run("wasm-opt", ["-Os", "--enable-exception-handling", "--strip-producers", wasm, "-o", wasm]);
+      // Little inlining, and functions in order of name, leave like code side by side for gzip.
+      const passes = ["--one-caller-inline-max-function-size=30", "-Oz", "--reorder-functions-by-name"];
+      await run("wasm-opt", [...passes, "--enable-exception-handling", "--strip-producers", wasm, "-o", wasm]);
     });
   });
 }

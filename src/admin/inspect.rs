@@ -77,8 +77,9 @@ impl Call<'_> {
                 let value = text.split_once('=').map_or("true", |(_, value)| value);
                 (name.into_owned(), json!(percent_encoding::percent_decode_str(value).decode_utf8_lossy()))
             });
-        let (mut url, mut probe) = (None, false);
-        Field::root("query", &Value::Object(parameters.collect())).table(|table| {
+        let (mut url, mut probe, mut query) = (None, false, serde_json::Map::new());
+        query.extend(parameters);
+        Field::root("query", &Value::Object(query)).table(|table| {
             table.set("url", &mut url, |field| {
                 field.text(A_URL, |text| typed_url(text, &|text| self.request.resolve(text))).map(Some)
             })?;

@@ -9,15 +9,16 @@ use crate::{
     policy::Time,
     shield::{Name, Request},
 };
+use fnv::FnvHashMap;
 use futures_util::future::join_all;
-use std::{cell::RefCell, collections::BTreeMap};
+use std::cell::RefCell;
 
 /// About as many entries as the default `memory` holds.
 const CAPACITY: usize = 16_384;
 
 /// Each URL, and until when some tier may hold its entry.
 #[derive(Default)]
-pub(super) struct Unpublished(RefCell<BTreeMap<Id, Time>>);
+pub(super) struct Unpublished(RefCell<FnvHashMap<Id, Time>>);
 
 impl Unpublished {
     pub(super) fn note(&self, page: Id, until: Time) {
@@ -32,11 +33,11 @@ impl Unpublished {
 impl Cache {
     /// Tells each shard what it has missed, and keeps what a shard did not take for the next time.
     pub(super) async fn report_unpublished(&self, host: &Host) {
-        let mut shards = BTreeMap::<u32, Vec<(Id, Time)>>::new();
+        let mut shards = vec![Vec::new(); self.settings.shards as usize];
         for (page, until) in self.unpublished.0.take().into_iter().filter(|(_, until)| host.now() < *until) {
-            shards.entry(page.bucket(self.settings.shards)).or_default().push((page, until));
+            shards[page.bucket(self.settings.shards) as usize].push((page, until));
         }
-        join_all(shards.into_iter().map(|(shard, pages)| async move {
+        join_all((0..).zip(shards).filter(|(_, pages)| !pages.is_empty()).map(|(shard, pages)| async move {
             if self.link.ask(&**host, Name::Shard(shard), &Request::Missed(pages.clone())).await.is_err() {
                 pages.into_iter().for_each(|(page, until)| self.unpublished.note(page, until));
             }

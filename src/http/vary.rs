@@ -7,9 +7,16 @@ use crate::settings::Rule;
 ///
 /// `Accept-Encoding` is never one: every fill asks for gzip, and the body is decoded for clients that need it.
 pub(super) fn names(field: &str) -> Option<Vec<String>> {
-    let name = |member: &str| (is_token(member) && member != "*").then(|| member.to_ascii_lowercase());
-    let names: std::collections::BTreeSet<String> = members(field).map(name).collect::<Option<_>>()?;
-    Some(names.into_iter().filter(|name| name != "accept-encoding").collect())
+    let mut names = Vec::new();
+    for name in members(field).map(str::to_ascii_lowercase).filter(|name| name != "accept-encoding") {
+        if !is_token(&name) || name == "*" {
+            return None;
+        }
+        if let Err(place) = names.binary_search(&name) {
+            names.insert(place, name);
+        }
+    }
+    Some(names)
 }
 
 /// A request's values for `names`, as one text in which each value carries its length.
