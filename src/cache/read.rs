@@ -59,13 +59,18 @@ impl Visit {
         loop {
             round += 1;
             let place = self.place(cache.memory.vary(&lookup.key));
-            let (held, tier) = match found.take() {
+            let (mut held, tier) = match found.take() {
                 Some((held, tier)) => (Some(held), tier),
                 None => (cache.memory.exact(&place.key), Tier::Memory),
             };
             let mut miss = if place.vary.is_empty() { Miss::Uri } else { Miss::Vary };
-            if let Some(held) = &held {
+            if let Some(held) = &mut held {
                 cache.await_purges(host).await;
+                // A fill may have landed during that wait, and the entry that it replaced must not start another.
+                let is_newer = |other: &Rc<Held>| other.entry.meta.version > held.entry.meta.version;
+                if let Some(newer) = cache.memory.exact(&place.key).filter(is_newer) {
+                    *held = newer;
+                }
                 miss = match self.is_servable(held) {
                     true if held.entry.meta.admits(&**source) => return self.serve(held, tier, place),
                     true => Miss::Request,
