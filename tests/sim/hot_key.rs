@@ -8,15 +8,6 @@ use herdgate::{
 
 const LIFETIMES: u64 = 3;
 
-/// A fleet whose isolates come to life over two seconds, as traffic reaches them.
-fn five_thousand_isolates(mut config: Config) -> World {
-    (config.isolates, config.data_centres, config.server.latency) = (5_000, 100, Span(100));
-    let mut world = World::new(config);
-    world.set_traffic(Traffic::even(2_500.0, 1));
-    world.run(Span::secs(2));
-    world
-}
-
 struct Load {
     fetches: u64,
     busiest: ObjectLoad,
@@ -25,9 +16,13 @@ struct Load {
 
 /// What `rate` requests a second cost over some lifetimes of one second. Each request is simulated.
 fn load(rate: f64, replicas: u32) -> Load {
-    let mut config = with_ttl(1);
+    let mut config = Config { isolates: 5_000, data_centres: 100, ..with_ttl(1) };
+    config.server.latency = Span(100);
     config.rule().replicas = Some(replicas);
-    let mut world = five_thousand_isolates(config);
+    let mut world = World::new(config);
+    // The isolates come to life over two seconds, as traffic reaches them.
+    world.set_traffic(Traffic::even(2_500.0, 1));
+    world.run(Span::secs(2));
     let before = fetches(&world);
     world.set_traffic(Traffic::even(rate, 1));
     world.run(Span::secs(LIFETIMES as i64));
@@ -66,9 +61,11 @@ fn without_replicas_a_million_requests_a_second_overload_the_shard() {
 
 #[test]
 fn five_thousand_isolates_that_start_together_do_not_report_together() {
-    let mut world = five_thousand_isolates(with_ttl(3600));
+    let mut world = World::new(Config { isolates: 5_000, data_centres: 20, ..with_ttl(3600) });
+    world.set_traffic(Traffic::even(10_000.0, 1));
     world.run(Span::secs(36));
     let journal = world.objects().into_iter().find(|object| object.name == "journal").expect("the journal");
+    println!("{journal:?}");
     assert!(journal.calls > 4_000 && journal.peak_rate <= 1_000, "{journal:?}");
 }
 

@@ -168,6 +168,16 @@ fn two_thousand_cold_pages_keep_four_slots_busy_and_never_take_a_fifth() {
 }
 
 #[test]
+fn max_rate_holds_across_isolates_and_pages() {
+    let mut config = Config::default();
+    config.settings.max_rate = Some(20.0);
+    let mut world = World::new(config);
+    (0..500).for_each(|key| world.burst(1, key));
+    world.run(Span::secs(10));
+    assert!((190..=200).contains(&fetches(&world)), "{} fetches", fetches(&world));
+}
+
+#[test]
 fn the_breaker_spares_a_dead_origin_and_lets_it_back_in() {
     let mut world = World::new(Config::default());
     world.inject(Trouble::Origin(Health::Failing));

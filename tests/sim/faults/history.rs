@@ -1,10 +1,10 @@
 //! Everything that happened in one run, as seen from outside Herdgate.
 
-use super::plan::{Plan, SKEW, SLOW};
+use super::plan::{Episode, Plan, SKEW, SLOW};
 use herdgate::{
     cache::{Footprint, Id},
     policy::{Span, Time},
-    shield::Name,
+    shield::{HOLD, Name},
     sim::{Fetch, ObjectLoad, Served, Totals, Trouble, page_url},
 };
 use std::{collections::BTreeMap, rc::Rc};
@@ -131,11 +131,18 @@ impl History {
 
     /// Whether some call to the shield may have failed between `from` and `to`.
     pub(super) fn shield_was_down(&self, from: Time, to: Time) -> bool {
-        self.during(from, to, |trouble| match trouble {
-            Trouble::Shield(_) | Trouble::Object(..) => true,
-            Trouble::Network(network) => network.loss > 0.0 || network.delay > SLOW,
-            _ => false,
-        })
+        // A call is retried once, so an object that restarts twice while it holds a caller has failed it.
+        let restarts_again = |it: &Episode| {
+            matches!(it.trouble, Trouble::Restart(_))
+                && (from..=to).contains(&it.from)
+                && self.during(it.from - HOLD - Span(500), it.from - Span(1), |earlier| earlier == it.trouble)
+        };
+        self.plan.episodes.iter().any(restarts_again)
+            || self.during(from, to, |trouble| match trouble {
+                Trouble::Shield(_) | Trouble::Object(..) => true,
+                Trouble::Network(network) => network.loss > 0.0 || network.delay > SLOW,
+                _ => false,
+            })
     }
 
     /// How far apart two clocks can be by `time`.

@@ -60,7 +60,7 @@ fn is_origin(trouble: Trouble) -> bool {
     matches!(trouble, Trouble::Origin(_))
 }
 
-/// While refreshes can run, the hot page is never stale and nobody waits for its fetch.
+/// While refreshes can run, the hot page is refreshed before it expires and nobody waits for its fetch.
 fn no_waiting_for_a_hot_key(history: &History) -> Result<(), String> {
     let History { plan, log, .. } = history;
     let settings = &plan.config.settings;
@@ -82,7 +82,17 @@ fn no_waiting_for_a_hot_key(history: &History) -> Result<(), String> {
                 Trouble::Restart(name) => name == history.shard_of(0),
                 _ => false,
             });
-        let fresh = matches!(served.trace, Trace::Hit(_) | Trace::Bypassed(_));
+        // One isolate's share of the traffic is too thin to promise that its own copy was replaced in time.
+        let refreshed_in_time = |old: &Trip| {
+            let in_time =
+                |new: &Trip| new.fetch.key == Some(0) && new.ended < old.ended + plan.config.server.ttl;
+            log.trips[old.fetch.number as usize + 1..].iter().any(in_time)
+        };
+        let fresh = match served.trace {
+            Trace::Hit(_) | Trace::Bypassed(_) => true,
+            Trace::Stale(_) => served.fetch.is_some_and(|old| refreshed_in_time(&log.trips[old as usize])),
+            _ => false,
+        };
         ensure!(fresh || purged || disturbed, "{served:?}");
     }
     Ok(())
