@@ -86,10 +86,9 @@ export function drawAnswers(surface, { buckets, span, first, bucket }) {
     buckets.forEach(({ answers }, index) => {
       if (answers[kind] === 0) return;
       const share = (tall * answers[kind]) / answers.reduce((sum, more) => sum + more);
-      pen.rect(index * step, used[index], step + 0.3, share);
+      pen.fillRect(index * step, used[index], step + 0.6, share);
       used[index] += share;
     });
-    pen.fill();
   });
   const every = (width < 260 ? 10_000 : 5000) / bucket;
   for (let tick = Math.ceil(first / every) * every; tick < first + span; tick += every) {

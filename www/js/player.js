@@ -4,8 +4,10 @@ import { simulate } from "./simulator.js";
 
 /** @import { Report } from "./types.js" */
 
-/** Real milliseconds that the simulator may spend on a frame. Past that, time slows down and frames do not. */
-const BUDGET = { playing: 7, leaping: 80 };
+/** The share of a frame that the simulator may spend. Past that, time slows down and frames do not. */
+const FRAME_SHARE = 0.5;
+/** The real milliseconds that it may spend between frames when it is skipping ahead. */
+const LEAP_BUDGET = 80;
 /** A longer gap between frames is a hidden tab or a hiccup, and is not made up. */
 const LONGEST_FRAME = 100;
 /** How much of an endless run to show when it may not move. */
@@ -128,7 +130,7 @@ export class Player {
     const [query, leaping] = [this.#query, this.#leaping];
     const wanted = this.playing && this.#visible ? Math.round(elapsed * this.speed) : 0;
     const until = !this.#near ? -Infinity : query !== undefined || leaping ? this.#leapTo : this.now + wanted;
-    const budget = query !== undefined || leaping ? BUDGET.leaping : BUDGET.playing;
+    const budget = query !== undefined || leaping ? LEAP_BUDGET : elapsed * FRAME_SHARE;
     this.#query = undefined;
     this.#dirty = false;
     const report = await simulate({ chapter: this.#chapter, query, acts: this.#acts.splice(0), until, budget });

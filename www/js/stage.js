@@ -105,10 +105,9 @@ function drawIsolates(surface, { columns }, at) {
   columns.forEach(({ waiting }, index) => {
     for (let place = 0; place < Math.min(waiting, room); place++) {
       const x = (index + 0.5) * step + ((place % abreast) - (abreast - 1) / 2) * at.pitch;
-      pen.rect(x - side / 2, at.row - (Math.floor(place / abreast) + 1) * at.pitch, side, at.pitch * 0.76);
+      pen.fillRect(x - side / 2, at.row - (Math.floor(place / abreast) + 1) * at.pitch, side, at.pitch * 0.76);
     }
   });
-  pen.fill();
 }
 
 /**
@@ -119,14 +118,13 @@ function drawIsolates(surface, { columns }, at) {
 function drawKeys(surface, { keys }, at) {
   const wide = at.width / at.keyColumns;
   const gap = at.narrow ? 0.5 : 1;
-  // One path for each shade: thousands of separate fills would cost more than the rest of the frame.
+  // By shade, because changing colour costs more than drawing a square.
   const shades = Map.groupBy(keys.keys(), (key) => (keys[key] < 0 ? -1 : Math.ceil(keys[key] / 10)));
   for (const [shade, members] of shades) {
     const pen = shade > 0 ? surface.use("fresh", 0.14 + shade * 0.086) : surface.use(shade < 0 ? "fetch" : "well");
     for (const key of members) {
-      pen.rect((key % at.keyColumns) * wide, 18 + Math.floor(key / at.keyColumns) * at.keyHeight, wide - gap, at.keyHeight - gap);
+      pen.fillRect((key % at.keyColumns) * wide, 18 + Math.floor(key / at.keyColumns) * at.keyHeight, wide - gap, at.keyHeight - gap);
     }
-    pen.fill();
   }
 }
 

@@ -66,6 +66,8 @@ export class Surface {
    */
   box(colour, box, radius = 0, alpha = 1) {
     const pen = this.use(colour, alpha);
+    // A plain rectangle is far cheaper to draw than a path, and a thin one shows no corners.
+    if (radius === 0 || box[2] < 5) return pen.fillRect(...box);
     pen.roundRect(...box, radius);
     pen.fill();
   }
