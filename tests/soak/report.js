@@ -1,7 +1,7 @@
 // What the soak has seen: outcomes, violations, and requests that are still out.
 
-/** Longer than a queue, a fetch and a paused reader together. */
-const HANG = 90_000;
+/** How long a request may go without a byte: longer than a queue, a fetch and a paused reader together. */
+const HANG = 60_000;
 /** How many violations of one kind are spelt out. */
 const EXAMPLES = 8;
 
@@ -30,16 +30,18 @@ export class Report {
     if (count <= EXAMPLES) this.#print(`VIOLATION ${kind}: ${detail}`);
   }
 
-  /** The reply to `call`, which `findHangs` resets if it takes too long. */
+  /** The reply to `call`, which `findHangs` resets if it stops moving. */
   watch(request, call) {
-    this.#out.set(request, call);
+    this.#out.set(request, { call, chunks: 0, moved: request.sent });
     return call.reply.finally(() => this.#out.delete(request));
   }
 
   findHangs() {
-    for (const [request, call] of this.#out) {
-      if (Date.now() - request.sent < HANG) continue;
-      this.violation("hang", describe(request));
+    for (const [request, progress] of this.#out) {
+      const { call } = progress;
+      if (call.chunks.length > progress.chunks) Object.assign(progress, { chunks: call.chunks.length, moved: Date.now() });
+      if (Date.now() - progress.moved < HANG) continue;
+      this.violation("hang", `${describe(request)} after ${progress.chunks} chunks`);
       this.#out.delete(request);
       call.reset();
     }
