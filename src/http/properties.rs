@@ -86,7 +86,9 @@ fn in_any_case(word: &'static str) -> impl Strategy<Value = String> {
 /// A header that makes a response private, among anything else.
 fn prohibition() -> impl Strategy<Value = (&'static str, String)> {
     let within = |word: BoxedStrategy<String>| {
-        (soup(WORDS), word, soup(WORDS)).prop_map(|(before, word, after)| format!("{before},{word},{after}"))
+        // Stray quotes on either side are the likeliest way to hide it.
+        (soup(WORDS), "(, x=\")?", word, "\"?", soup(WORDS))
+            .prop_map(|(before, open, word, close, after)| format!("{before}{open},{word},{close}{after}"))
     };
     let directive =
         prop_oneof![in_any_case("private"), in_any_case("no-store"), in_any_case("private=\"a\"")];
@@ -128,7 +130,14 @@ proptest! {
     #[test]
     fn nothing_turns_a_private_response_into_a_stored_one(
         mut headers in fields(RESPONSE_FIELDS), (name, value) in prohibition(), identity in identity(), status in status(),
+        cacheable: bool, hop_by_hop: bool,
     ) {
+        if cacheable {
+            headers.set("cache-control", "s-maxage=60");
+        }
+        if hop_by_hop {
+            headers.append("connection", name);
+        }
         headers.append(name, &value);
         prop_assert_eq!(stored(identity, status, headers), None);
     }
