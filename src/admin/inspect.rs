@@ -54,7 +54,7 @@ impl Call<'_> {
             }
         }
         let bypass = Target::of(&cache.settings, &*request).err();
-        let hold = hold.or_else(|| cache.hold(page, Scope::Personal, now));
+        let hold = hold.or_else(|| cache.hold(page, Scope::Credentials, now));
         let (cached, why) = explain(bypass, &variants, hold, shard.is_some());
         Ok(json!({
             "url": url,
@@ -118,7 +118,7 @@ fn explain(
         (_, Some(variant), ..) => return (true, format!("Cached, and {}.", variant.state)),
         (_, _, Some((Hold::Pass(reason), scope)), _) => {
             let whom =
-                if scope == Scope::Personal { " to a request with cookies or credentials" } else { "" };
+                if scope == Scope::Everyone { "" } else { " to a request with cookies or credentials" };
             format!("the origin's last answer{whom} could not be stored ({}).", reason.name())
         }
         (_, _, Some((Hold::BackOff(failure), _)), _) => format!("the last fill failed. {failure}"),

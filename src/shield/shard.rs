@@ -216,7 +216,7 @@ impl Shard {
     pub(super) fn inspect(&self, page: Id) -> Result<Reply, Fault> {
         Ok(Reply::Entries(
             self.shelf.entries(page)?,
-            self.holds.get(page, Scope::Personal, self.context.host.now()),
+            self.holds.get(page, Scope::Credentials, self.context.host.now()),
         ))
     }
 
