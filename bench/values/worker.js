@@ -40,6 +40,7 @@ const rust = (shared) => ({ env, ctx, key, make, count }) => hits(env, ctx, key,
 // With a key of its own, ocache skips hashing the arguments: its fastest form.
 const ocache = defineCachedFunction((call) => call.make(), {
   maxAge: TTL,
+  name: "bench",
   getKey: (call) => call.key,
   storage: createMemoryStorage(),
 });
@@ -63,7 +64,7 @@ export default {
     if (!contender) return Response.json({ contenders: Object.keys(CONTENDERS), shapes: Object.keys(SHAPES) });
     let computed = 0;
     const make = () => (computed++, SHAPES[shape]());
-    const key = `${Object.keys(CONTENDERS).indexOf(contender)}-${Object.keys(SHAPES).indexOf(shape)}`;
+    const key = `${Object.keys(CONTENDERS).indexOf(contender)}_${Object.keys(SHAPES).indexOf(shape)}`;
     await CONTENDERS[contender]({ env, ctx, key, make, count: Number(count) });
     return Response.json({ computed });
   },
