@@ -1,8 +1,8 @@
 // What the Rust crate and the npm package both promise.
 
 import assert from "node:assert/strict";
-import { describe, test } from "node:test";
-import { sleep, until, useRig } from "../rig/index.js";
+import { after, before, describe, test } from "node:test";
+import { sleep, startRig, until, useRig } from "../rig/index.js";
 import { assertAll, hold, stampede, tally, versioned } from "../rig/scenes.js";
 import { built, call, post } from "./fixtures.js";
 
@@ -12,8 +12,10 @@ const BROKEN = { status: 500, body: "the database is down" };
 for (const language of ["js", "rust"]) {
   const bundle = await built(`tests/library/${language}`);
 
-  describe(`${language}: 32 isolates`, async () => {
-    const rig = await useRig({ bundle, isolates: 32, dataCentres: 4 });
+  describe(`${language}: 32 isolates`, () => {
+    let rig;
+    before(async () => (rig = await startRig({ bundle, isolates: 32, dataCentres: 4 })));
+    after(() => rig.close());
 
     /** The answers to calls for one value that were all inside the fleet before its closure ended. */
     async function crowd(route) {
@@ -49,8 +51,10 @@ for (const language of ["js", "rust"]) {
     });
   });
 
-  describe(`${language}: two isolates`, async () => {
-    const rig = await useRig({ bundle, isolates: 2, dataCentres: 2 });
+  describe(`${language}: two isolates`, () => {
+    let rig;
+    before(async () => (rig = await startRig({ bundle, isolates: 2, dataCentres: 2 })));
+    after(() => rig.close());
 
     async function read(route, options, isolate = 0) {
       const answer = await call(rig.at(isolate), "value", { key: route.path, path: route.path, options });
