@@ -9,6 +9,9 @@ const NEEDS_THE_APP = /^\/_herdgate\/+(warm|inspect)\/*$/i;
 /** What outer middleware has said about who may share the response. The cache must hear it too. */
 const ABOUT_SHARING = ["cache-control", "vary"];
 
+/** A fill leaves these out, and if its answer cannot settle them, the request is sent again with them. */
+const ASKED_AGAIN = ["range", "if-match", "if-unmodified-since"];
+
 /** @type {typeof import("./types/hono.js").herdgate} */
 export function herdgate() {
   return async function herdgate(c, next) {
@@ -24,22 +27,31 @@ export function herdgate() {
     let inner;
     /** @type {Response | undefined} */
     let spare;
+    let answered = false;
 
     const response = await cache.cache(withoutUsedBody(request), async (sent) => {
       // The breaker's health check, which alone names no coding. One route cannot speak for the others.
       if (!sent.headers.has("accept-encoding")) return new Response(null, { status: 204 });
       // `next` runs only once, and a range of a body that was not stored is asked for again. The whole will do.
-      if (spare) return spare;
+      if (spare) {
+        const whole = spare;
+        spare = undefined;
+        return whole;
+      }
       const forked = fork(c, sent);
       await forked.run(next);
       inner = forked.context;
       if (!inner.finalized) throw new Error("Context is not finalized. Did you forget to return a Response?");
       const answer = new Response(inner.res.body, inner.res);
       for (const [name, value] of outer) if (ABOUT_SHARING.includes(name)) merge(answer.headers, name, value);
-      if (request.headers.has("range") && sent.method === "GET") spare = answer.clone();
+      const mayBeAskedAgain = ASKED_AGAIN.some((name) => request.headers.has(name) && !sent.headers.has(name));
+      if (mayBeAskedAgain && !answered) spare = answer.clone();
       return answer;
     });
 
+    answered = true;
+    // A clone that nobody reads buffers the whole body.
+    spare?.body?.cancel().catch(() => {});
     c.error ??= inner?.error;
     for (const [name, value] of outer) merge(response.headers, name, value);
     // Hono would let the old response's headers win, so it goes first.

@@ -61,6 +61,23 @@ impl Leader {
         let stored = Trace::Stored(self.miss, origin_status);
         let status = content.status;
         let meta = |terms| self.meta(status, terms, sent);
+        if let (Account::Origin, 200, Verdict::Shared(_) | Verdict::Uncacheable(..)) =
+            (self.visit.lookup.account, status, &verdict)
+            && self.errand == Errand::Lead
+        {
+            cache.families.note(
+                &self.visit.lookup.url,
+                self.scope(),
+                matches!(verdict, Verdict::Shared(_)),
+                host.now(),
+            );
+        }
+        // A shard knows nothing of a fetch without a lease, so a write during it would not purge its answer.
+        let unleased = self.errand == Errand::Alone && fits && host.has_shield() && !self.visit.lookup.local;
+        let verdict = match verdict {
+            Verdict::Shared(_) | Verdict::Outage(..) if unleased => verdict.for_this_client_only(),
+            verdict => verdict,
+        };
         match verdict {
             Verdict::Shared(terms) if fits => {
                 let canary = (self.scope() == Scope::Everyone).then(|| self.visit.lookup.url.clone());
@@ -73,6 +90,10 @@ impl Leader {
                 self.show(Own::Error(content));
                 self.fail(failure.clone(), self.scope() != Scope::Everyone, self.failure_report(&failure))
                     .await;
+            }
+            Verdict::Uncacheable(reason, _) if self.is_first_refusal(status) => {
+                self.pass(content, unstored(reason));
+                self.let_go(Release::Abandoned, Report::Worked(None)).await;
             }
             Verdict::Uncacheable(reason, Some(terms)) if fits => {
                 let keep = self.store(content, unstored(reason), meta(terms), false, Report::Worked(None));
@@ -97,6 +118,15 @@ impl Leader {
                 self.mark(Reason::TooLarge).await;
             }
         }
+    }
+
+    /// Whether the origin has refused a page that it used to give, for the first time. That is more likely about
+    /// this visitor, a bot or one with oversized headers, than about the page, so it leaves no marker.
+    fn is_first_refusal(&self, status: u16) -> bool {
+        let refused = (400..500).contains(&status) && !matches!(status, 404 | 410);
+        refused
+            && self.scope() == Scope::Everyone
+            && self.held.borrow().as_ref().is_some_and(|held| !held.refused.replace(true))
     }
 
     /// Gives an answer to the leader alone, and releases the waiters.
@@ -145,7 +175,8 @@ impl Leader {
     async fn store(&self, mut content: Content, trace: Trace, meta: Meta, shared: bool, report: Report) {
         let Visit { cache, host, lookup, .. } = &*self.visit;
         let meta = Rc::new(meta);
-        let place = self.visit.place(meta.vary.clone());
+        let anonymous = self.errand == Errand::Refresh(Scope::Everyone);
+        let place = self.visit.place_of(meta.vary.clone(), anonymous);
         cache.memory.learn_vary(&lookup.key, &meta.vary);
 
         let spool = Spool::new(cache.memory.clone(), cache.settings.timeout);

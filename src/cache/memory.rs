@@ -31,6 +31,8 @@ pub struct Held {
     pub(super) purge: Cell<PurgeCheck>,
     /// The origin has since given an answer that cannot be stored, so this one must not be served stale.
     pub(super) superseded: Cell<bool>,
+    /// The origin has answered a fetch for it with a 4xx.
+    pub(super) refused: Cell<bool>,
     /// XFetch has fired and the refresh has yet to start. Drawing again would skew the odds.
     pub(super) refresh_drawn: Cell<bool>,
     pub(super) refresh_after: Cell<Time>,
@@ -55,6 +57,7 @@ impl Held {
             prepared: RefCell::default(),
             decoded_bytes: Cell::default(),
             superseded: Cell::default(),
+            refused: Cell::default(),
             refresh_drawn: Cell::default(),
             refresh_after: Cell::default(),
             reads: Cell::default(),
@@ -116,8 +119,8 @@ impl Weighter<Rc<str>, Item> for Bytes {
 }
 
 /// The key of one variant.
-pub(super) fn variant_key(key: &str, names: &[String], asker: &dyn Asker) -> String {
-    if names.is_empty() { key.to_owned() } else { [key, "\nvary ", &asker.variant(names)].concat() }
+pub(super) fn variant_key(key: &str, names: &[String], variant: impl FnOnce() -> String) -> String {
+    if names.is_empty() { key.to_owned() } else { [key, "\nvary ", &variant()].concat() }
 }
 
 pub(super) struct Memory {
@@ -139,7 +142,9 @@ impl Memory {
     pub(super) fn find(&self, key: &str, asker: &dyn Asker) -> Option<Rc<Held>> {
         match self.item(key)? {
             Item::Entry(held) => Some(held),
-            Item::Vary(variants) => self.exact(&variant_key(key, &variants.names, asker)),
+            Item::Vary(variants) => {
+                self.exact(&variant_key(key, &variants.names, || asker.variant(&variants.names)))
+            }
         }
     }
 

@@ -8,6 +8,7 @@
 pub(crate) mod bounded;
 mod counters;
 mod entry;
+mod families;
 mod fill;
 mod flight;
 mod holds;
@@ -59,6 +60,7 @@ pub struct Cache {
     memory: Rc<memory::Memory>,
     flights: flight::Flights,
     holds: Holds,
+    families: families::Families,
     stores: Stores,
     purges: purges::Purges,
     unpublished: unpublished::Unpublished,
@@ -93,6 +95,7 @@ impl Cache {
             memory: Rc::new(memory::Memory::new(settings.memory, seed)),
             flights: flight::Flights::default(),
             holds: Holds::default(),
+            families: families::Families::default(),
             stores: Stores::new(telemetry.clone()),
             purges: purges::Purges::default(),
             unpublished: unpublished::Unpublished::default(),

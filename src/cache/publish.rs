@@ -65,7 +65,9 @@ impl Leader {
         let doubtful = personal && self.errand == Errand::Lead && !doubted.get();
         let crowded =
             self.flight.crowded.get() || doubted.get() || self.visit.stand_in(&self.place).is_some();
-        let shown = if doubtful || self.errand == Errand::Alone {
+        // One user's error, or the `Retry-After` of their rate limit, must never lock out other users.
+        let failure = if personal { Failure { retry_after: None, ..failure } } else { failure };
+        let shown = if self.errand == Errand::Alone || (personal && self.errand == Errand::Lead) {
             failure.clone()
         } else {
             cache.holds.fail(

@@ -18,6 +18,8 @@ use std::{
 
 /// The longest that a read waits for a copy that is older than `purge_lag`.
 const HOLD_READS: Span = Span(500);
+/// How long the data centre keeps its copy of the journal.
+const COPY_KEPT: Span = Span::secs(30 * 86_400);
 /// When to try again if the request that was syncing has died.
 const SYNC_LOST: Span = Span::secs(8);
 /// The longest pause after a sync that failed.
@@ -107,6 +109,12 @@ impl Purges {
         self.journal.borrow().records()
     }
 
+    fn merge(&self, news: Journal) {
+        if self.journal.borrow_mut().apply(news) {
+            self.changed();
+        }
+    }
+
     fn changed(&self) {
         self.generation.set(self.generation.get() + 1);
     }
@@ -177,7 +185,8 @@ impl Cache {
         Id::of(&["journal"])
     }
 
-    /// Takes another isolate's copy from the Cache API, if it is recent.
+    /// Takes in another isolate's copy from the Cache API, and says whether it is recent. An old one still counts:
+    /// if the shield is then slow to answer, only the purges since that copy are missed.
     async fn sync_from_data_centre(&self, host: &Host) -> bool {
         if self.report_is_due(host.now()) {
             return false;
@@ -189,6 +198,8 @@ impl Cache {
         let recent = (Span::ZERO..self.settings.purge_lag.times(0.5)).contains(&(host.now() - as_of));
         if recent {
             self.apply(journal, as_of);
+        } else {
+            self.purges.merge(journal);
         }
         recent
     }
@@ -212,9 +223,7 @@ impl Cache {
 
     fn apply(&self, news: Journal, as_of: Time) {
         let (purges, lag) = (&self.purges, self.settings.purge_lag);
-        if purges.journal.borrow_mut().apply(news) {
-            purges.changed();
-        }
+        purges.merge(news);
         if as_of + lag >= purges.good_until.get() {
             purges.good_until.set(as_of + lag);
             // Isolates that share a copy take turns, so that one of them refreshes it for all.
@@ -228,10 +237,7 @@ impl Cache {
         let copy = Blob::frame(&**host, PROTOCOL, &(as_of, &*self.purges.journal.borrow()), &Blob::default());
         let (cache, task_host) = (self.clone(), host.clone());
         host.spawn(Box::pin(async move {
-            cache
-                .stores
-                .write(&*task_host, Store::DataCentre, cache.shared_copy_id(), copy, Span::ZERO)
-                .await;
+            cache.stores.write(&*task_host, Store::DataCentre, cache.shared_copy_id(), copy, COPY_KEPT).await;
         }));
     }
 

@@ -130,9 +130,16 @@ impl Visit {
         }
     }
 
-    pub(super) fn place(&self, vary: Vec<String>) -> Place {
+    fn place(&self, vary: Vec<String>) -> Place {
+        self.place_of(vary, false)
+    }
+
+    /// The variant of this request, or of this request without its cookies and credentials.
+    pub(super) fn place_of(&self, vary: Vec<String>, anonymous: bool) -> Place {
         let Lookup { url, key, .. } = &self.lookup;
-        let variant = variant_key(key, &vary, &*self.source);
+        let variant = variant_key(key, &vary, || {
+            if anonymous { self.source.anonymous_variant(&vary) } else { self.source.variant(&vary) }
+        });
         Place { address: self.cache.address(url, key, &variant), key: variant, vary }
     }
 

@@ -1,6 +1,6 @@
 //! A leader's slot in the origin budget: the shield's, or this isolate's own while there is no shield.
 
-use super::{Account, Ask, Cause, Failure, Verdict, leader::Leader};
+use super::{Account, Ask, Cause, Failure, Lookup, Verdict, leader::Leader};
 use crate::{
     policy::Span,
     shield::{Admission, Admit, Gate, Limits, Name, Reply, Report, Request},
@@ -46,7 +46,10 @@ impl Leader {
     /// Waits for a slot, for at most `origin.timeout`.
     pub(super) async fn take_slot(&self) -> Result<(), Denied> {
         let (cache, host) = (&self.visit.cache, &*self.visit.host);
-        if self.visit.lookup.account == Account::Nested || !cache.settings.budget {
+        let Lookup { account, url, .. } = &self.visit.lookup;
+        let uncacheable =
+            self.held.borrow().is_none() && cache.families.is_uncacheable(url, self.scope(), host.now());
+        if *account == Account::Nested || uncacheable || !cache.settings.budget {
             return Ok(());
         }
         let deadline = host.now() + cache.settings.timeout;

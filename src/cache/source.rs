@@ -57,6 +57,11 @@ pub trait Source: Asker {
         true
     }
 
+    /// The [`variant`](Asker::variant) of such a request without its cookies and credentials.
+    fn anonymous_variant(&self, names: &[String]) -> String {
+        self.variant(names)
+    }
+
     /// Whether a fetch can be made without the request's cookies and credentials.
     fn can_be_anonymous(&self) -> bool {
         true

@@ -55,7 +55,29 @@ impl Asker for Fetcher {
     }
 }
 
+/// A request without its cookies and credentials.
+struct Anonymous<'a>(Visitor<'a>);
+
+impl Incoming for Anonymous<'_> {
+    fn method(&self) -> &str {
+        self.0.request.method()
+    }
+    fn url(&self) -> &str {
+        self.0.request.url()
+    }
+    fn header(&self, name: &str) -> Option<String> {
+        self.0.request.header(name).filter(|_| !self.0.rule.is_secret(name))
+    }
+    fn header_names(&self) -> Vec<String> {
+        self.0.request.header_names()
+    }
+}
+
 impl Source for Fetcher {
+    fn anonymous_variant(&self, names: &[String]) -> String {
+        Visitor { request: &Anonymous(self.visitor()), rule: &self.lookup.rule }.variant(names)
+    }
+
     fn can_be_anonymous(&self) -> bool {
         !self.request.knows_the_client()
     }

@@ -201,7 +201,13 @@ impl Shard {
             }
             Release::Failed { doubtful: true, .. } if !fill.doubted.replace(true) => {}
             Release::Failed { failure, scope, crowded, .. } => {
-                let failure = self.holds.fail(id, scope, failure, crowded || fill.waited.get(), now, 1.0);
+                // An error answered to cookies or credentials goes to those who waited, and binds nobody later.
+                let failure = match scope {
+                    Scope::Everyone => {
+                        self.holds.fail(id, scope, failure, crowded || fill.waited.get(), now, 1.0)
+                    }
+                    Scope::Personal | Scope::Credentials => failure,
+                };
                 fill.result.get_or_init(|| Reply::Hold(Hold::BackOff(failure), scope).into());
                 self.fills.borrow_mut().remove(&id);
             }

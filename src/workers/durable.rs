@@ -5,6 +5,7 @@ use super::{
     runtime::{Bindings, Runtime},
     sqlite::Sqlite,
 };
+use crate::platform::{Blob, Body, Chunks, Task};
 use crate::shield::{Copies, Object, SHARD_BYTES};
 use js_sys::{Promise, futures::future_to_promise};
 use std::rc::Rc;
@@ -15,11 +16,24 @@ thread_local! {
     static COPIES: Rc<Copies> = Rc::default();
 }
 
+const PIECE: usize = 256 << 10;
+
+struct Pieces(Blob);
+
+impl Chunks for Pieces {
+    fn next(&mut self) -> Task<'_, Result<Option<Blob>, String>> {
+        let piece = self.0.slice(0..PIECE);
+        self.0 = self.0.slice(PIECE..usize::MAX);
+        Box::pin(async { Ok(Some(piece).filter(|piece| !piece.is_empty())) })
+    }
+}
+
 /// What [`export_shield!`](crate::export_shield) exports.
 #[doc(hidden)]
 pub struct Shield {
     object: Rc<Object>,
     storage: Rc<Sqlite>,
+    context: js::Context,
 }
 
 impl Shield {
@@ -27,21 +41,28 @@ impl Shield {
         let storage = Rc::new(Sqlite::new(js::property(&state, "storage").unchecked_into()));
         let host = Rc::new(Runtime {
             bindings: Bindings::new(env, None),
-            context: state.unchecked_into(),
+            context: state.clone().unchecked_into(),
             site: None,
         });
         Shield {
             object: Rc::new(Object::new(host, storage.clone(), SHARD_BYTES, COPIES.with(Rc::clone))),
             storage,
+            context: state.unchecked_into(),
         }
     }
 
     pub fn fetch(&self, request: JsValue) -> Promise {
-        let object = self.object.clone();
+        let (object, context) = (self.object.clone(), self.context.clone());
         future_to_promise(async move {
             let message = js::settled(request.unchecked_into::<js::Request>().array_buffer()).await?;
             let reply = object.handle(bytes::from_buffer(&message)).await;
-            Ok(js::Response::new(&bytes::array(&reply), &JsValue::UNDEFINED)?.into())
+            // A `Response` copies its bytes, and a large entry goes to many callers at once, so it is sent piece by piece.
+            let body: JsValue = if reply.len() <= PIECE {
+                bytes::array(&reply).into()
+            } else {
+                bytes::stream(Body::Stream(Box::new(Pieces(reply))), None, &context)?.into()
+            };
+            Ok(js::Response::new(&body, &JsValue::UNDEFINED)?.into())
         })
     }
 

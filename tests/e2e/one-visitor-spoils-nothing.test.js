@@ -1,0 +1,81 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { barrier, until, useRig } from "../rig/index.js";
+import { assertAll, hold, stampede, versioned, visit } from "../rig/scenes.js";
+
+const rig = await useRig({ isolates: 3, settings: { origin: { max_concurrency: 2 } } });
+const as = (headers) => ({ headers });
+
+test("one user's rate limit does not lock out other users", async () => {
+  const page = rig.origin.page(({ headers }) =>
+    headers.authorization === "greedy"
+      ? { status: 429, headers: { "retry-after": "300" } }
+      : { headers: { "cache-control": "private" }, body: "mine" },
+  );
+  await stampede(rig, page, 6, as({ authorization: "greedy" }));
+  await rig.settle();
+  assertAll(await rig.burst(3, page.path, as({ authorization: "modest" })), "mine");
+});
+
+for (const status of [403, 431]) {
+  test(`a ${status} for the visitor who set off a refresh leaves the stale page for the others`, async () => {
+    const good = versioned("max-age=10, stale-while-revalidate=600");
+    const page = rig.origin.page((call) => (call.headers["x-bot"] ? { status } : good(call)));
+    await visit(rig, page.path);
+    await rig.advance(11_000);
+    await visit(rig, page.path, as({ "x-bot": "1" }));
+    assert.equal(page.calls.length, 2);
+    assert.equal((await visit(rig, page.path)).text, "v1");
+  });
+}
+
+test("an anonymous refresh is not stored as the variant of the visitor who set it off", async () => {
+  const page = rig.origin.page((call) => ({
+    headers: { "cache-control": "max-age=10, stale-while-revalidate=60", ...(call.n > 1 && { vary: "cookie" }) },
+    body: call.headers.cookie ?? "anonymous",
+  }));
+  await visit(rig, page.path);
+  await rig.advance(11_000);
+  await visit(rig, page.path, as({ cookie: "user=a" }));
+  assert.equal((await visit(rig, page.path, as({ cookie: "user=a" }))).text, "user=a");
+});
+
+test("a write is not lost on a request that a marker sent straight to the origin", async () => {
+  const page = rig.origin.page(versioned("no-store"));
+  await visit(rig, page.path);
+  page.script = { headers: { "cache-control": "max-age=3600" }, body: "old" };
+  const gate = hold(page);
+  const reading = rig.fetch(page.path);
+  await page.called(2);
+  page.script = { headers: { "cache-control": "max-age=3600" }, body: "new" };
+  await rig.resetCounts();
+  await rig.at(1).fetch(page.path, { method: "POST", body: "change" });
+  await until(async () => (await rig.counts()).byPath["/invalidate"] && (await rig.objects()).busy === 0);
+  gate.open();
+  await reading;
+  await rig.settle();
+  await rig.advance(6000);
+  assert.equal((await visit(rig, page.path, {}, 2)).text, "new");
+});
+
+test("long polls whose URLs never repeat leave the budget to real pages", async () => {
+  const poll = rig.origin.page(versioned("no-store"));
+  for (const t of [1, 2, 3]) await visit(rig, `${poll.path}?t=${t}`);
+  const gate = barrier();
+  poll.script = async (call) => (await gate.wait(), versioned("no-store")(call));
+  const polls = [4, 5, 6, 7].map((t) => rig.fetch(`${poll.path}?t=${t}`));
+  await poll.called(7);
+  assertAll([await rig.fetch(rig.origin.page(versioned("max-age=60")).path)], "v1");
+  gate.open();
+  assert.deepEqual((await Promise.all(polls)).map(({ status }) => status), [200, 200, 200, 200]);
+});
+
+test("a new isolate honours its data centre's old copy of the journal while the shield hangs", async (t) => {
+  const fleet = await useRig({ isolates: 2 }, t);
+  const page = fleet.origin.page(versioned("max-age=3600"));
+  await visit(fleet, page.path);
+  await visit(fleet, page.path, { method: "PURGE", headers: fleet.admin });
+  await fleet.advance(120_000);
+  await fleet.set({ shield: "hang" });
+  assert.equal((await fleet.at(1).fetch(page.path)).text, "v2");
+});
