@@ -1,5 +1,6 @@
 // The proxy Worker: the cache in front of ORIGIN.
 
+import "./rehearse.js";
 import { respond } from "./wasm.js";
 
 export { HerdgateShield } from "./wasm.js";
