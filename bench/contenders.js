@@ -17,6 +17,7 @@ const CONTENDERS = {
   "floor (blob)": { worker: "floor", vars: { BODY: "blob" } },
   "floor (text)": { worker: "floor", vars: { BODY: "text" } },
   forward: { worker: "forward" },
+  gateway: { worker: "gateway" },
   ocache: { worker: "ocache" },
   "ocache + SWR": { worker: "ocache", stale: true },
   cachified: { worker: "cachified" },

@@ -170,8 +170,8 @@ export async function bypass() {
     { name: "Bypassed by a rule, 100 KB", size: 100_000, settings: { bypass: true } },
     { name: "`Cache-Control: private`, 2 KB", response: { "cache-control": "private" } },
   ]) {
-    const { rate, baseline, share } = await race(scenario, ["forward"]);
-    rows.push([scenario.name, rate("Herdgate"), baseline, percent(share)]);
+    const { rate, baseline, share } = await race({ ...scenario, rivals: ["forward", "gateway"] }, ["forward"]);
+    rows.push([scenario.name, rate("Herdgate"), rate("gateway"), baseline, percent(share)]);
   }
-  return { name: "bypass", rows: [["Requests a second", "Herdgate", "Only forwards", "Share"], ...rows] };
+  return { name: "bypass", rows: [["Requests a second", "Herdgate", "JavaScript gateway", "Only forwards", "Herdgate's share of that"], ...rows] };
 }
