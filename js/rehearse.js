@@ -3,10 +3,13 @@
 
 import { respond } from "./wasm.js";
 
-// A credential in the key keeps the entry in memory, so no store is touched, and start-up allows no I/O.
-// The real `env` has another ORIGIN, so nothing of this outlives the first real request.
-const env = { ORIGIN: "https://rehearsal.invalid", HERDGATE: { key_headers: "authorization" } };
 const headers = { "cache-control": "max-age=60", date: "Thu, 01 Jan 1970 00:00:00 GMT", vary: "accept", etag: '""' };
+const env = {
+  ORIGIN: { fetch: async () => new Response(null, { headers }) },
+  // Start-up allows no I/O, and a credential in the key keeps the entry out of the stores. The real settings
+  // differ from these, so the first real request starts a new cache.
+  HERDGATE: { key_headers: "authorization", rules: [{ host: "rehearsal.invalid" }] },
+};
 const request = new Request("https://rehearsal.invalid/", { headers: { authorization: "none", accept: "*/*" } });
 
-respond(request, env, { waitUntil() {} }, () => new Response(null, { headers }));
+respond(request, env, { waitUntil() {} });
