@@ -32,3 +32,11 @@ for (const node of document.querySelectorAll("figure")) {
 }
 
 startLive();
+
+// The figures grow as they start, which moves the section that a link names. Follow it until the visitor acts.
+const linked = document.getElementById(location.hash.slice(1));
+if (linked) {
+  const growth = new ResizeObserver(() => linked.scrollIntoView({ behavior: "instant" }));
+  growth.observe(document.body);
+  for (const input of ["wheel", "pointerdown", "keydown"]) addEventListener(input, () => growth.disconnect(), { once: true });
+}
