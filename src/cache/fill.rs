@@ -72,12 +72,6 @@ impl Leader {
                 host.now(),
             );
         }
-        // A shard knows nothing of a fetch without a lease, so a write during it would not purge its answer.
-        let unleased = self.errand == Errand::Alone && fits && host.has_shield() && !self.visit.lookup.local;
-        let verdict = match verdict {
-            Verdict::Shared(_) | Verdict::Outage(..) if unleased => verdict.for_this_client_only(),
-            verdict => verdict,
-        };
         match verdict {
             Verdict::Shared(terms) if fits => {
                 let canary = (self.scope() == Scope::Everyone).then(|| self.visit.lookup.url.clone());

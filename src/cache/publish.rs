@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     platform::Store,
-    shield::{Publish, Release, Report, Request},
+    shield::{Packet, Publish, Release, Reply, Report, Request},
 };
 use futures_util::future::join;
 
@@ -29,9 +29,12 @@ impl Leader {
                     lease: self.lease.get(),
                     kv_min_ttl,
                 };
-                if cache.link.call(host, self.shard(), &Request::Publish(publish), &entry.body).await.is_err()
-                {
-                    missed();
+                match cache.link.call(host, self.shard(), &Request::Publish(publish), &entry.body).await {
+                    Ok(Packet { reply: Reply::Overtaken, .. }) => {
+                        cache.invalidate(&self.visit.host, &lookup.url, true)
+                    }
+                    Ok(_) => {}
+                    Err(_) => missed(),
                 }
                 self.lease.set(None);
             } else if host.has_shield() {

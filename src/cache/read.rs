@@ -220,7 +220,13 @@ impl Visit {
     fn failed(&self, place: &Place, miss: Miss, failure: Failure, own: Option<Own>) -> Outcome {
         match (self.stand_in(place), own) {
             (Some(held), _) => {
-                Outcome { trace: Trace::Stale(Staleness::OnError), result: Ok(held.content()) }
+                // Another fill may have landed meanwhile.
+                let trace = if self.phase(&held) == Phase::Fresh {
+                    Trace::Hit(Tier::Memory)
+                } else {
+                    Trace::Stale(Staleness::OnError)
+                };
+                Outcome { trace, result: Ok(held.content()) }
             }
             (None, Some(Own::Error(content))) => Outcome {
                 trace: Trace::Failed(miss, Some(content.status), failure.cause),

@@ -230,6 +230,8 @@ pub enum Reply {
     },
     /// A fill is under way; ask again.
     Wait,
+    /// The entry was fetched without a lease, and a write may have overtaken it. The caller must purge it.
+    Overtaken,
     /// What a shard has for a URL: each entry with the size of its body, and any marker or back-off.
     Entries(Vec<(Rc<Meta>, usize)>, Option<(Hold, Scope)>),
     /// A budget's decision.

@@ -6,7 +6,10 @@ use super::{
     shelf::{Found, Shelf},
 };
 use crate::{
-    cache::{Address, Entry, Hold, Holds, Id, Scope, Stores},
+    cache::{
+        Address, Entry, Hold, Holds, Id, Scope, Stores,
+        bounded::{Bounded, counted},
+    },
     platform::{Bell, Blob, Fault, Store},
     policy::{Span, Time},
 };
@@ -15,6 +18,11 @@ use std::{
     cell::{Cell, OnceCell, RefCell},
     rc::Rc,
 };
+
+/// An allowance for a message's way here.
+const TRIP: Span = Span::secs(1);
+/// How long an idle object keeps its memory.
+const KEEPS_MEMORY: Span = Span::secs(10);
 
 /// A fill under way, from its first lease to its result.
 struct Fill {
@@ -45,6 +53,8 @@ pub(super) struct Shard {
     last_number: Cell<u64>,
     /// The last purge that any caller knew of.
     journal: Cell<u64>,
+    /// When each URL that held nothing was last written to.
+    idle_writes: RefCell<Bounded<Id, Time>>,
     born: Time,
     next_tidy: Cell<Time>,
 }
@@ -53,7 +63,18 @@ impl Shard {
     pub(super) fn new(context: Rc<Context>, shelf: Shelf) -> Rc<Shard> {
         let (holds, fills, last_number, journal, next_tidy) = Default::default();
         let (stores, born) = (Stores::new(context.telemetry.clone()), context.host.now());
-        Rc::new(Shard { context, shelf, stores, holds, fills, last_number, journal, born, next_tidy })
+        Rc::new(Shard {
+            context,
+            shelf,
+            stores,
+            holds,
+            fills,
+            last_number,
+            journal,
+            idle_writes: RefCell::new(counted(4096)),
+            born,
+            next_tidy,
+        })
     }
 
     /// Answers with a newer entry, has the caller wait for the fill under way, or grants it the lease.
@@ -145,6 +166,10 @@ impl Shard {
 
     pub(super) fn publish(self: &Rc<Self>, publish: Publish, body: Blob) -> Result<Reply, Fault> {
         let Publish { address, meta, lease, kv_min_ttl } = publish;
+        if lease.is_none() && self.may_be_overtaken(address.page, meta.cost) {
+            self.holds.clear(address.id);
+            return Ok(Reply::Overtaken);
+        }
         let entry = Entry { meta, body };
         let newest = self.shelf.put(address, &entry, self.context.host.now());
         self.holds.clear(address.id);
@@ -163,6 +188,13 @@ impl Shard {
             fill.changed.ring();
         }
         newest.map(|_| Reply::Done)
+    }
+
+    /// Whether a write that purged nothing may have come during a fetch that took `cost` and had no lease.
+    fn may_be_overtaken(&self, page: Id, cost: Span) -> bool {
+        let started = self.context.host.now() - cost - TRIP;
+        let forgotten = self.born > started + KEEPS_MEMORY;
+        forgotten || self.idle_writes.borrow().peek(&page).is_some_and(|written| *written >= started)
     }
 
     /// A KV write costs ten reads, so it waits until a second reader has asked for the entry.
@@ -237,6 +269,7 @@ impl Shard {
         let filling =
             self.fills.borrow().values().any(|fill| fill.page == page && fill.holder.get().is_some());
         if !(unseen || filling || self.shelf.may_be_held(page, host.now())?) {
+            self.idle_writes.borrow_mut().insert(page, host.now());
             return Ok(Reply::Done);
         }
         let reply = link.ask(&**host, Name::Journal, &Request::Purge(purge)).await?;
