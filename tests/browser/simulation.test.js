@@ -110,6 +110,24 @@ test("the playground's controls set the run and the URL, which replays it", asyn
   assert.deepEqual(await totals(page, "playground"), native("playground", "", 10));
 });
 
+test("a run that starts while a seed is being typed leaves the field alone", async (t) => {
+  const page = await open(t);
+  const figure = await settled(page, "playground");
+  await figure.getByLabel("Seed").fill("42");
+  await figure.getByRole("button", { name: "Restart" }).dispatchEvent("click");
+  await settled(page, "playground");
+  assert.equal(await figure.getByLabel("Seed").inputValue(), "42");
+});
+
+test("a figure is busy from the moment that it is given an order", async (t) => {
+  const page = await open(t);
+  for (const name of ["Restart", "Skip 5 s", "Expire all"]) {
+    const figure = await settled(page, "playground");
+    const busy = await figure.getByRole("button", { name }).evaluate((button) => (button.click(), button.closest("[data-chapter]").ariaBusy));
+    assert.equal(busy, "true", name);
+  }
+});
+
 test("a copied link opens at the playground", async (t) => {
   const page = await open(t, "?seed=9", { permissions: ["clipboard-read", "clipboard-write"] });
   await press(page, "Copy link");

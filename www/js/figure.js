@@ -82,7 +82,6 @@ export class Figure extends EventTarget {
   /** @param {string} [query] new settings */
   restart(query) {
     if (query !== undefined) this.#query = new URLSearchParams(query);
-    this.node.ariaBusy = "true";
     this.player.open(this.#query.toString());
   }
 
@@ -136,7 +135,6 @@ export class Figure extends EventTarget {
     }
     write(this.#play, player.ended ? "Replay" : player.playing ? "Pause" : "Play");
     this.#leap.ariaDisabled = String(player.ended);
-    this.node.ariaBusy = String(player.busy);
     this.node.dataset.now = String(frame.now);
   }
 }

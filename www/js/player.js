@@ -24,6 +24,7 @@ export class Player {
   ended = false;
 
   #chapter;
+  #element;
   #show;
   #fail;
   #visible = false;
@@ -45,6 +46,7 @@ export class Player {
    */
   constructor(chapter, element, show, fail) {
     this.#chapter = chapter;
+    this.#element = element;
     this.#show = show;
     this.#fail = fail;
     /** @type {(rootMargin: string, note: (inside: boolean) => void) => void} */
@@ -58,11 +60,6 @@ export class Player {
     watch("-12% 0px", (inside) => (this.#visible = inside));
     watch("25% 0px", (inside) => (this.#near = inside));
     reducedMotion.addEventListener("change", () => reducedMotion.matches && this.play(false));
-  }
-
-  /** Whether an order has yet to be carried out in full. */
-  get busy() {
-    return this.#dirty || this.#leaping;
   }
 
   /** Whether the run on show is about to be replaced. */
@@ -103,6 +100,7 @@ export class Player {
 
   #touch() {
     this.#dirty = true;
+    this.#element.ariaBusy = "true";
     this.#run();
   }
 
@@ -144,5 +142,6 @@ export class Player {
     }
     if (!this.reopening) [this.now, this.ended] = [frame.now, frame.worst !== null];
     this.#show(report);
+    this.#element.ariaBusy = String(this.#dirty || this.#leaping);
   }
 }

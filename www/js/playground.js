@@ -19,7 +19,13 @@ export function addPlayground(figure) {
     return select;
   });
   const seed = element("input", { type: "number", min: 0, max: 2 ** 32 - 1 });
-  seed.addEventListener("change", () => figure.set("seed", seed.value));
+  let typing = false;
+  seed.addEventListener("input", () => (typing = true));
+  seed.addEventListener("blur", () => (typing = false));
+  seed.addEventListener("change", () => {
+    typing = false;
+    figure.set("seed", seed.value);
+  });
   const speed = element("select", {}, ...SPEEDS.map((value) => element("option", { value }, `${value}×`)));
   speed.value = "1";
   speed.addEventListener("change", () => (figure.player.speed = Number(speed.value)));
@@ -65,7 +71,7 @@ export function addPlayground(figure) {
     if (!setup || figure.player.reopening) return;
     setup.lanes.forEach((lane, index) => (choosers[index].value = lane.strategy));
     for (const trouble of troubles) trouble.ariaPressed = "false";
-    seed.valueAsNumber = setup.values.seed;
+    if (!typing) seed.valueAsNumber = setup.values.seed;
     write(find("#toml"), setup.toml);
     clearTimeout(timer);
     if (!untouched) timer = setTimeout(() => history.replaceState(null, "", address()), ADDRESS_DELAY);
