@@ -35,9 +35,14 @@ export const published = products
 async function startServer() {
   const server = createServer((request, response) => {
     const [, kind, ...segments] = request.url.split("?")[0].split("/");
+    // A body in an unknown transfer coding ends only with its connection.
+    const { socket } = request;
+    response.on("finish", () => response.hasHeader("transfer-encoding") && socket.end());
     if (Object.hasOwn(HANDLERS, kind)) HANDLERS[kind](segments, request, response);
     else response.writeHead(404).end();
   });
+  // Closing an idle connection would race with workerd reusing it.
+  server.keepAliveTimeout = 0;
   await once(server.listen(0, "127.0.0.1"), "listening");
   return server;
 }

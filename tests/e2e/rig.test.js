@@ -3,7 +3,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { fileURLToPath } from "node:url";
-import { barrier, until, useRig } from "../rig/index.js";
+import { Client } from "../rig/client.js";
+import { barrier, sleep, until, useRig } from "../rig/index.js";
 
 const bundle = fileURLToPath(new URL("../rig/fixture", import.meta.url));
 const rig = await useRig({ bundle, isolates: 4, dataCentres: 2 });
@@ -74,9 +75,24 @@ test("the origin counts requests at once, and a killed isolate answers nobody", 
   await gate.reached(4);
   await rig.isolates[3].kill();
   gate.open();
-  assert.deepEqual((await replies).map((reply) => reply.status), [200, 200, 200, 0]);
+  assert.deepEqual((await replies).map((reply) => reply.error ?? reply.status), [200, 200, 200, "ECONNRESET"]);
   assert.equal(rig.origin.peak, 4);
   await rig.settle();
+});
+
+test("a connection is used again, unless its last reply was read so late that workerd may have closed it", async () => {
+  const { path } = rig.origin.page({ body: "ok" });
+  const client = new Client(new URL(rig.at(0).url), rig.options.host);
+  // The quick pair is repeated, since a busy machine can make any one exchange slow.
+  await until(async () => (await client.fetch("/now"), (await client.fetch("/now")).reused), "a reused connection");
+  const late = client.open(`/origin?${path}`, { paused: true });
+  await late.head;
+  await sleep(2100);
+  await late.resume();
+  assert.equal((await late.reply).json(), "ok");
+  const { status, reused } = await client.fetch("/now");
+  client.disconnect();
+  assert.deepEqual({ status, reused }, { status: 200, reused: false });
 });
 
 test("warnings are captured", async () => {

@@ -1,11 +1,39 @@
 // An HTTP client on plain sockets. It adds no header but Host and decodes no content coding.
 
 import { Agent, request as httpRequest } from "node:http";
-import { connect } from "node:net";
-import { buffer } from "node:stream/consumers";
+
+/** How long a connection may be in one exchange, and then in the pool, and still be used again. */
+const REUSE_WITHIN = 2000;
+
+/**
+ * workerd closes a connection 15 s after it has written a response, which may be long before a slow client has read
+ * it. The close then waits behind the body, and would meet the next request. So age counts from the request.
+ */
+class Pool extends Agent {
+  #takenAt = new WeakMap();
+
+  constructor() {
+    super({ keepAlive: true, timeout: REUSE_WITHIN });
+  }
+
+  createConnection(...args) {
+    const socket = super.createConnection(...args);
+    this.#takenAt.set(socket, performance.now());
+    return socket;
+  }
+
+  reuseSocket(socket, request) {
+    this.#takenAt.set(socket, performance.now());
+    super.reuseSocket(socket, request);
+  }
+
+  keepSocketAlive(socket) {
+    return performance.now() - this.#takenAt.get(socket) < REUSE_WITHIN && super.keepSocketAlive(socket);
+  }
+}
 
 /** Herdgate's member of a `Cache-Status` header, as `{ hit: true, ttl: 57, detail: "kv" }`. */
-export function parseCacheStatus(header = "") {
+function parseCacheStatus(header = "") {
   const member = header.split(/,\s*/).findLast((text) => /^herdgate\b/.test(text)) ?? "";
   const parameters = member.split(/;\s*/).slice(1);
   return Object.fromEntries(
@@ -17,8 +45,11 @@ export function parseCacheStatus(header = "") {
   );
 }
 
-/** `complete` is false when the connection broke, and `status` is 0 if no head had come by then. */
-function toReply(response, chunks, ms) {
+/**
+ * When the connection broke, `complete` is false, `error` is the code of the cause, and `status` is 0 if no head had
+ * come by then. `reused` says whether the connection had carried an earlier request.
+ */
+function toReply(response, chunks, exchange) {
   const body = Buffer.concat(chunks);
   return {
     status: response?.statusCode ?? 0,
@@ -26,7 +57,7 @@ function toReply(response, chunks, ms) {
     cache: parseCacheStatus(response?.headers["cache-status"]),
     complete: response?.complete ?? false,
     body,
-    ms,
+    ...exchange,
     get text() {
       return body.toString();
     },
@@ -35,8 +66,7 @@ function toReply(response, chunks, ms) {
 }
 
 export class Client {
-  // workerd closes a connection that has idled for 5 s; let go of it first.
-  #agent = new Agent({ keepAlive: true, timeout: 2000 });
+  #agent = new Pool();
 
   constructor(url, host) {
     this.url = url.origin;
@@ -65,8 +95,12 @@ export class Client {
       headers: { host: this.host, ...headers },
     });
     const chunks = [];
+    let error;
     const head = new Promise((resolve) => {
-      request.on("response", resolve).on("error", () => resolve(undefined));
+      request.on("response", resolve).on("error", ({ code }) => {
+        error = code;
+        resolve(undefined);
+      });
     });
     const reply = head.then(async (response) => {
       if (response) {
@@ -74,23 +108,20 @@ export class Client {
         response.on("data", (chunk) => chunks.push(chunk));
         await new Promise((resolve) => response.on("close", resolve));
       }
-      return toReply(response, chunks, performance.now() - start);
+      error ??= response?.errored?.code;
+      return toReply(response, chunks, { ms: performance.now() - start, error, reused: request.reusedSocket });
     });
     request.end(body);
     return {
       head,
       reply,
       chunks,
-      reset: () => request.socket.resetAndDestroy(),
+      reset() {
+        // Once the exchange has ended, the socket may be another request's.
+        if (!request.destroyed) request.socket.resetAndDestroy();
+      },
       resume: async () => (await head).resume(),
     };
-  }
-
-  /** Sends bytes as they are, and gives all that comes back. Include `Connection: close`. */
-  raw(bytes) {
-    const socket = connect(this.port, "127.0.0.1");
-    socket.write(bytes);
-    return buffer(socket);
   }
 
   disconnect() {

@@ -55,13 +55,18 @@ export class Report {
     if (!reply.complete && (request.page.section === "broken" || !request.reset)) this.breaks += 1;
     if (!request.pause) this.slowest = Math.max(this.slowest, reply.ms);
     if (!fault) return;
-    const seen = `${reply.status} after ${Math.round(reply.ms)} ms, "${reply.headers["cache-status"]}"`;
-    this.violation(fault[0], `${fault[1]}: ${describe(request)} gave ${seen}`);
+    this.violation(fault[0], `${fault[1]}: ${describe(request)} gave ${describeReply(reply)}`);
   }
 }
 
 function describe({ method, page, isolate, reset, pause, range }) {
   return `${method} ${page.path} ${JSON.stringify({ isolate, reset, pause, range })}`;
+}
+
+function describeReply({ status, headers, complete, error, reused, ms }) {
+  const head = status ? [`${status} "${headers["cache-status"]}"`] : [];
+  const broke = complete ? [] : [`${error} on a ${reused ? "reused" : "new"} connection`];
+  return `${[...head, ...broke].join(", then ")} after ${Math.round(ms)} ms`;
 }
 
 function outcomeOf({ page, reset }, { status, cache, complete }) {

@@ -110,8 +110,6 @@ export class Traffic {
     const call = rig.isolates[read.isolate].open(path, { method: read.method, headers, paused: read.pause > 0 });
     if (read.pause) call.head.then((head) => head && sleep(read.pause).then(call.resume));
     const reset = read.reset && setTimeout(() => call.reset(), read.reset);
-    // Once the body has ended, the socket may be another request's.
-    if (reset) call.head.then((head) => head?.once("end", () => clearTimeout(reset)));
     const reply = await report.watch(read, call);
     clearTimeout(reset);
     if (read.page.section === "hot" && reply.status === 200) this.#etags.set(path, reply.headers.etag);
