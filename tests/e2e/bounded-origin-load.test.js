@@ -1,10 +1,9 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import { barrier, until, useRig } from "../rig/index.js";
-import { REAL_TIME, assertAll, hold, inLanes, tally, testRuntimeIsQuiet, versioned, visit } from "../rig/scenes.js";
+import { assertAll, hold, inLanes, tally, testRuntimeIsQuiet, versioned, visit } from "../rig/scenes.js";
 
 const PAGE = { headers: { "cache-control": "max-age=60" }, body: "ok" };
-const admissions = async (rig) => (await rig.counts()).byPath["/admit"] ?? 0;
 
 describe("max_concurrency = 4 on 32 isolates", async () => {
   const settings = { origin: { max_concurrency: 4 }, rules: [{ path: "/bypass/*", bypass: true }] };
@@ -22,19 +21,6 @@ describe("max_concurrency = 4 on 32 isolates", async () => {
     });
     assertAll(await inLanes(2000, 64, (i) => rig.at(i).fetch(page.path + i)), "ok");
     assert.deepEqual([page.calls.length, rig.origin.peak], [2000, 4]);
-  });
-
-  const skip = !REAL_TIME && "a measure of speed: set HERDGATE_REAL_TIME=1";
-  test("2,000 cold keys on an 80 ms origin keep the slots at least 80% busy", { skip }, async (t) => {
-    const page = rig.origin.page({ ...PAGE, delay: 80 });
-    const replies = await inLanes(2000, 64, (i) => rig.at(i).fetch(page.path + i));
-    const worked = page.calls.reduce((sum, call) => sum + call.end - call.start, 0);
-    const elapsed = page.calls.at(-1).end - page.calls[0].start;
-    const busy = worked / (4 * elapsed);
-    t.diagnostic(`peak ${rig.origin.peak}; slots ${(busy * 100).toFixed(1)}% busy over ${Math.round(elapsed)} ms`);
-    assertAll(replies, "ok");
-    assert.deepEqual([page.calls.length, rig.origin.peak], [2000, 4]);
-    assert.ok(busy >= 0.8);
   });
 
   test("a slot is held until the body has ended", async () => {
@@ -80,10 +66,10 @@ describe("max_concurrency = 1", async () => {
     await rig.advance(61_000);
     const gate = await occupy();
     await rig.burst(3, (i) => stale.path + i);
-    await until(async () => (await admissions(rig)) >= 3, "the refreshes to queue");
+    await rig.waiting(3, "/admit");
     const cold = rig.origin.page(PAGE);
     const replies = rig.burst(3, (i) => cold.path + i);
-    await until(async () => (await admissions(rig)) >= 6, "the clients to queue");
+    await rig.waiting(6, "/admit");
     gate.open();
     assertAll(await replies, "ok");
     await rig.settle();

@@ -68,6 +68,17 @@ test("a switch fails its tier until it is set back", async () => {
   }
 });
 
+test("settling does not wait for a crashed object's calls, nor for a call that its request gave up on", async (t) => {
+  const cutOff = rig.fetch("/object?hang");
+  await rig.waiting(1, "/hang");
+  await rig.restartObjects();
+  assert.equal((await cutOff).status, 500);
+  await rig.set({ shield: 60_000 });
+  t.after(() => rig.set({ shield: "ok" }));
+  await ask(0, "/abandon?read");
+  await rig.settle();
+});
+
 test("the origin counts requests at once, and a killed isolate answers nobody", async () => {
   const gate = barrier();
   const page = rig.origin.page(() => gate.wait().then(() => ({ body: "ok" })));

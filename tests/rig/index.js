@@ -61,10 +61,14 @@ const DEFAULTS = {
   upstream: undefined,
   /** Runs the bundle untouched on Miniflare's own KV and cache: no counts, switches or clock. */
   bare: false,
+  /**
+   * An isolate's timers of 100 ms to 1 s last ten times as long. These are its time-outs on KV, the Cache API and the
+   * journal, which a busy machine can trip: for tests of which tier answers, or of a purge's arrival elsewhere.
+   */
+  patient: false,
   /** Opens V8's inspector on loopback, at `rig.miniflare.getInspectorURL()`. */
   inspect: false,
   compatibilityDate: "2026-12-01",
-  compatibilityFlags: [],
 };
 
 class Isolate extends Client {
@@ -81,6 +85,11 @@ class Isolate extends Client {
   /** Like `rig.set`, for this isolate alone. */
   set(switches) {
     return this.control("set", switches);
+  }
+
+  /** Whether none of its handlers and `waitUntil` tasks is under way. */
+  async isIdle() {
+    return (await this.control("report")).busy === 0;
   }
 
   /** Bytes of wasm memory. */
@@ -217,11 +226,17 @@ class Rig {
     await this.#tellAll("set", switches);
   }
 
-  /** Resolves when no handler, `waitUntil` task or call to a tier is under way. */
-  async settle() {
+  /** Resolves when no handler, `waitUntil` task or object's call to a tier is under way, or else once `or()` holds. */
+  async settle(or = () => false) {
     const idle = async () => (await this.#tellAll("report")).every((report) => report.busy === 0);
     // Twice, because work can pass from an isolate not yet asked to one that has answered.
-    await until(async () => (await idle()) && idle(), "background work to end");
+    await until(async () => or() || ((await idle()) && idle()), "background work to end");
+  }
+
+  /** Resolves when `count` calls to `path`, such as "/acquire", are inside objects at once. */
+  async waiting(count, path) {
+    const inside = async () => (await this.objects()).serving.filter((other) => other === path).length;
+    await until(async () => (await inside()) >= count, `${count} calls to wait in ${path}`);
   }
 
   /**

@@ -20,11 +20,6 @@ export class KvModel extends Server {
     this.#now = now;
   }
 
-  /** Makes every data centre forget its cached reads. */
-  propagate() {
-    this.#cached.clear();
-  }
-
   handle(request, body, response) {
     const { op, ...args } = JSON.parse(decodeURIComponent(request.headers["kv-call"]));
     const result =

@@ -2,10 +2,7 @@
 
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { barrier, paced, sleep, useRig } from "./index.js";
-
-/** HERDGATE_REAL_TIME=1 asks for measurements against the real clock, which need a quiet machine. */
-export const REAL_TIME = Boolean(process.env.HERDGATE_REAL_TIME);
+import { barrier, sleep, useRig } from "./index.js";
 
 /** A script whose bodies are "v1", "v2" and so on. */
 export const versioned = (cacheControl, headers = {}, rest = {}) => (call) => ({
@@ -31,6 +28,12 @@ export async function stampede(rig, route, count, init) {
   const { replies } = await rig.crowd(count, route.path, init);
   gate.open();
   return replies;
+}
+
+/** Resolves when a fill is held at `gate`, and every other isolate waits for it in the shield. */
+export async function gathered(rig, gate) {
+  await gate.reached();
+  if (rig.options.shield) await rig.waiting(rig.isolates.length - 1, "/acquire");
 }
 
 /** How many items give each value, as `{ value: count }`. */
@@ -77,10 +80,9 @@ export async function inLanes(count, width, send) {
 
 /**
  * Steady traffic for the test `t`. The clock moves in steps of 100 ms, each once its requests are
- * answered, so a busy machine changes nothing. With `REAL_TIME`, the real clock sets the pace.
+ * answered and `ready()` has resolved, so a busy machine changes nothing.
  */
-export async function traffic(t, rig, { perSecond, seconds }, send) {
-  if (REAL_TIME) return paced({ perSecond, seconds }, send);
+export async function traffic(t, rig, { perSecond, seconds, ready }, send) {
   await rig.freeze(t);
   const replies = [];
   for (let step = 1; step <= seconds * 10; step++) {
@@ -88,6 +90,7 @@ export async function traffic(t, rig, { perSecond, seconds }, send) {
     while (replies.length < (step * perSecond) / 10) replies.push(send(replies.length));
     // A request may itself be waiting for the clock.
     await Promise.race([Promise.all(replies.slice(first)), sleep(2000, null, { ref: false })]);
+    await ready?.();
     await rig.advance(100);
   }
   await rig.advance(1000);

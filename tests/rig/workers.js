@@ -56,7 +56,7 @@ function sharedBindings(options, upstream, objects) {
 }
 
 export function workers(options, upstream, kvUrl) {
-  const { bare, compatibilityDate, compatibilityFlags, kv, cacheApi } = options;
+  const { bare, compatibilityDate, kv, cacheApi, patient } = options;
   const objects = options.shield ? options.objects : {};
   const bundle = bundleManifest(options.bundle);
   const env = sharedBindings(options, upstream, objects);
@@ -65,11 +65,10 @@ export function workers(options, upstream, kvUrl) {
     config: {
       name,
       compatibilityDate,
-      compatibilityFlags,
       manifest: bare ? bundle : instrumented(bundle, classNames),
       env: bare
         ? env
-        : { ...env, RIG: variable({ dataCentre, kv, objects }), RIG_KV: external(kvUrl) },
+        : { ...env, RIG: variable({ dataCentre, kv, objects, patient: patient && name !== OBJECTS }), RIG_KV: external(kvUrl) },
       exports: Object.fromEntries(
         classNames.map((className) => [className, { type: "durable-object", storage: "sqlite" }]),
       ),

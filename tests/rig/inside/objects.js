@@ -1,7 +1,7 @@
 // Watches Durable Objects from within: rows, alarms, the row limit and crashes.
 
 import { env } from "cloudflare:workers";
-import { busy, count, currentRequest, realNow, switches, track, wrap } from "./state.js";
+import { count, currentRequest, realNow, switches, track, wrap } from "./state.js";
 
 const MAX_ROW_BYTES = 2_000_000;
 const CONTROL = "http://rig.invalid/";
@@ -40,6 +40,7 @@ export function watchObject(Base, className) {
   return class extends Base {
     #state;
     #record;
+    #life = { crashed: false };
 
     constructor(state, bindings) {
       const id = String(state.id);
@@ -52,13 +53,13 @@ export function watchObject(Base, className) {
       this.#record = record;
     }
 
-    #run(call) {
-      return currentRequest.run({ subrequests: 0, object: this.#record.id }, () => track(call()));
+    #run(call, path) {
+      return currentRequest.run({ subrequests: 0, object: this.#life }, () => track(call(), path));
     }
 
     async #command(name) {
       if (name === "crash") {
-        for (const task of busy) if (task.object === this.#record.id) busy.delete(task);
+        this.#life.crashed = true;
         this.#state.abort("rig: object restarted");
       }
       const { storage } = this.#state;
@@ -68,7 +69,7 @@ export function watchObject(Base, className) {
 
     fetch(request) {
       if (request.url.startsWith(CONTROL)) return this.#command(request.url.slice(CONTROL.length));
-      return this.#run(() => super.fetch(request));
+      return this.#run(() => super.fetch(request), new URL(request.url).pathname);
     }
 
     alarm(...args) {

@@ -13,7 +13,8 @@ Date.now = () => (switches.frozenAt ?? realNow()) + switches.offset;
 
 /** Timer id to the real time at which it is due. */
 const timers = new Map();
-wrap(globalThis, "setTimeout", (set, callback, ms = 0, ...args) => {
+wrap(globalThis, "setTimeout", (set, callback, asked = 0, ...args) => {
+  const ms = env.RIG.patient && asked >= 100 && asked <= 1000 ? asked * 10 : asked;
   const id = set(() => {
     timers.delete(id);
     if (!switches.dead) callback(...args);
@@ -67,7 +68,8 @@ const commands = {
     return {
       ...tally,
       ...objectReport(),
-      busy: busy.size,
+      busy: busy().length,
+      serving: busy().flatMap(({ path }) => path ?? []),
       timers: timers.size,
       memory: memories.reduce((sum, memory) => sum + memory.buffer.byteLength, 0),
     };
@@ -87,17 +89,8 @@ function serve(request, ctx, handle) {
   return currentRequest.run({ subrequests: 0 }, () => track(handle()));
 }
 
-/** Wraps a default export: an object with `fetch`, or a `WorkerEntrypoint` class. */
-export function watchHandler(handler) {
-  if (typeof handler !== "function") {
-    return {
-      ...handler,
-      fetch: (request, bindings, ctx) => serve(request, ctx, () => handler.fetch(request, bindings, ctx)),
-    };
-  }
-  return class extends handler {
-    fetch(request) {
-      return serve(request, this.ctx, () => super.fetch(request));
-    }
-  };
-}
+/** Wraps a default export. */
+export const watchHandler = (handler) => ({
+  ...handler,
+  fetch: (request, bindings, ctx) => serve(request, ctx, () => handler.fetch(request, bindings, ctx)),
+});

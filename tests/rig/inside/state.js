@@ -9,18 +9,21 @@ export const switches = { offset: 0, frozenAt: null, dead: false, kv: "ok", cach
 export const tally = { counts: {}, calls: {}, subrequests: 0 };
 export const currentRequest = new AsyncLocalStorage();
 
-/** Promises under way. Those of a cancelled request never end, which is how a leak shows. */
-export const busy = new Set();
+/** Work under way, as `{ object, path }`. A handler that was cancelled never ends, which is how a leak shows. */
+const tasks = new Set();
+
+/** The work that can still end: that of a crashed object cannot, even if it began after the crash. */
+export const busy = () => [...tasks].filter(({ object }) => !object?.crashed);
 
 export function count(name, by = 1, table = tally.counts) {
   table[name] = (table[name] ?? 0) + by;
 }
 
-export function track(result) {
+export function track(result, path) {
   if (result instanceof Promise) {
-    const task = { promise: result, object: currentRequest.getStore()?.object };
-    const done = () => busy.delete(task);
-    busy.add(task);
+    const task = { object: currentRequest.getStore()?.object, path };
+    const done = () => tasks.delete(task);
+    tasks.add(task);
     result.then(done, done);
   }
   return result;
@@ -52,5 +55,7 @@ export function through(tier, call) {
   const mode = switches[tier];
   if (switches.dead || mode === "hang") return hang();
   if (mode === "fail") return Promise.reject(new Error(`rig: ${tier} is down`));
-  return track(typeof mode === "number" ? sleep(mode).then(call) : call());
+  const result = typeof mode === "number" ? sleep(mode).then(call) : call();
+  // A request's calls end with it: one that it has given up on is cancelled, and never settles. An object's go on.
+  return currentRequest.getStore()?.object ? track(result) : result;
 }
