@@ -51,15 +51,17 @@ describe("on 32 isolates", async () => {
     const { replies } = await rig.crowd(64, newUrl);
     await until(async () => rig.origin.calls.length > 0 && (await rig.counts()).byPath["/admit"] >= 64, "all to ask");
     assert.equal(rig.origin.calls.length, 1);
+    const recovered = performance.now();
     for (const gate of gates) gate.open();
     await replies;
 
     await until(async () => (await rig.burst(100, newUrl)).every((reply) => reply.status === 200), "full service");
     const { calls } = rig.origin;
     const atOnce = calls.map((call) => calls.filter(({ start, end }) => start <= call.start && end > call.start).length);
-    const finished = calls.map((call) => calls.filter(({ end }) => end <= call.start).length);
     t.diagnostic(`at once, at every tenth fill: ${atOnce.filter((_, i) => i % 10 === 0).slice(0, 20)}`);
-    assert.ok(atOnce.every((n, i) => n <= 4 + 2 * finished[i]), "load grew faster than the origin's answers");
+    // The limit starts at 1 and doubles every 500 ms. A busy machine only makes a fill later than it may be.
+    const limits = calls.map(({ start }) => 2 ** Math.floor(Math.max(start - recovered, 0) / 500));
+    assert.ok(atOnce.every((n, i) => n <= limits[i]), "load grew faster than the ramp");
   });
 
   testRuntimeIsQuiet(rig);

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { test } from "node:test";
 import { barrier, sleep, until } from "../rig/index.js";
-import { assertAll, hold, stampede, tally, versioned, visit, withAndWithoutShield } from "../rig/scenes.js";
+import { assertAll, gathered, hold, stampede, tally, versioned, visit, withAndWithoutShield } from "../rig/scenes.js";
 
 /** A script that sends `first`, waits at `gate`, then calls `finish(response)`. */
 const inTwoParts = (first, gate, finish) => async ({ response }) => {
@@ -97,6 +97,7 @@ withAndWithoutShield({}, (rig) => {
     const leader = rig.at(0).open(page.path);
     await until(() => leader.chunks.length > 0, "the first part");
     const { replies } = await rig.crowd(20, page.path);
+    await gathered(rig, gate);
     gate.open();
     const clean = [await leader.reply, ...(await replies)].filter((reply) => reply.status === 200 && reply.complete);
     assert.deepEqual(clean.map((reply) => reply.text), []);
@@ -126,16 +127,18 @@ withAndWithoutShield({}, (rig) => {
     const page = rig.origin.page(versioned("max-age=60"));
     const gate = hold(page);
     const { replies } = await rig.crowd(20, page.path);
-    await gate.reached();
+    await gathered(rig, gate);
+    const start = performance.now();
     await rig.resetCounts();
     // A lease runs on timers, which the rig's clock does not move.
     await sleep(7000);
     const { timersSet, objectCalls } = await rig.counts();
+    const seconds = (performance.now() - start) / 1000;
     gate.open();
     assertAll(await replies, "v1");
     assert.equal(page.calls.length, 1);
-    t.diagnostic(`in 7 s with 20 waiters: ${timersSet} timers, ${objectCalls} object calls`);
-    assert.ok(timersSet < 140 && objectCalls < 40);
+    t.diagnostic(`in ${seconds.toFixed(1)} s with 20 waiters: ${timersSet} timers, ${objectCalls} object calls`);
+    assert.ok(timersSet < 20 * seconds && objectCalls < 5.5 * seconds);
   });
 
   test("stale is served at once while one refresh runs", async () => {
@@ -161,17 +164,21 @@ withAndWithoutShield({}, (rig) => {
     const leader = rig.fetch(page.path);
     await gate.reached();
     const { replies } = await rig.crowd(rig.isolates.length * 5, page.path);
+    await gathered(rig, gate);
     gate.open();
-    // One that is still on its way to the shield has not begun to wait, and may fetch again.
-    assertAll([await leader, ...(await replies).filter((_, i) => rig.at(i) === rig.at(0))], "v1");
+    assertAll([await leader, ...(await replies)], "v1");
   });
 
   test("a failed fill is shared: the leader sees the origin's error, and no waiter retries", async () => {
     const page = rig.origin.page({ status: 500, body: "the origin's own" });
-    const replies = await stampede(rig, page, 40);
-    assert.ok(page.calls.length <= 2, `${page.calls.length} fetches`);
+    const gate = hold(page);
+    const crowd = await rig.crowd(40, page.path);
+    await gathered(rig, gate);
+    gate.open();
+    const replies = await crowd.replies;
+    assert.equal(page.calls.length, 1);
     const own = replies.filter((reply) => reply.text === "the origin's own");
-    assert.deepEqual(own.map((reply) => reply.status), page.calls.map(() => 500));
+    assert.deepEqual(own.map((reply) => reply.status), [500]);
     const others = replies.filter((reply) => !own.includes(reply));
     assert.ok(others.every(({ status, cache }) => [502, 503].includes(status) && cache.detail === "origin-error"));
   });

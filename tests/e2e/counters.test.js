@@ -108,10 +108,15 @@ describe("the routes", async () => {
   });
 
   test("reads cost object calls by the second, not by the request", async (t) => {
+    await rig.settle();
     await rig.freeze(t);
+    await rig.advance(1001);
     await rig.resetCounts();
     await inLanes(200, 10, () => rig.fetch(url("sum"), { headers: rig.admin }));
-    assert.ok((await rig.counts()).objectCalls <= 4);
+    // The isolate's own report to the journal comes due at a random time.
+    const { "/sync": reports = 0, ...calls } = (await rig.counts()).byPath;
+    assert.deepEqual(calls, { "/sum": 4 });
+    assert.ok(reports <= 1);
   });
 
   test("an increment that could not be written is not acknowledged", async () => {

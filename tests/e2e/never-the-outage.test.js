@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { sleep, useRig } from "../rig/index.js";
-import { assertAll, hold, inLanes, stampede, testRuntimeIsQuiet, versioned, visit } from "../rig/scenes.js";
+import { useRig } from "../rig/index.js";
+import { assertAll, gathered, hold, inLanes, stampede, testRuntimeIsQuiet, versioned, visit } from "../rig/scenes.js";
 
 const HEALTHY = { kv: "ok", cacheApi: "ok", shield: "ok" };
 const SAME = { headers: { "cache-control": "max-age=600" }, body: "ok" };
@@ -85,6 +85,7 @@ for (const fault of ["fail", "hang"]) {
 
     test("the isolate stops asking", async (t) => {
       const page = rig.origin.page(SAME);
+      await rig.freeze(t);
       await rig.resetCounts();
       const replies = await inLanes(100, 1, (i) => rig.fetch(page.path + i));
       const { objectCalls } = await rig.counts();
@@ -95,8 +96,12 @@ for (const fault of ["fail", "hang"]) {
 
     test("fills keep to fallback_concurrency", async () => {
       const page = rig.origin.page({ ...SAME, delay: 50 });
+      const gate = hold(page);
       await rig.resetCounts();
-      assertAll(await inLanes(40, 40, (i) => rig.fetch(page.path + i)), "ok");
+      const replies = inLanes(40, 40, (i) => rig.fetch(page.path + i));
+      await gate.reached(4);
+      gate.open();
+      assertAll(await replies, "ok");
       assert.equal(rig.origin.peak, 4);
     });
 
@@ -119,10 +124,10 @@ describe("when objects crash", async () => {
     const page = rig.origin.page(SAME);
     const gate = hold(page);
     const { replies } = await rig.crowd(40, page.path);
-    await gate.reached();
+    await gathered(rig, gate);
     await rig.restartObjects();
-    // Long enough for the waiters to have come back to the new shard.
-    await sleep(500);
+    // The waiters are back at the new shard, where one of the three may now hold the lease.
+    await rig.waiting(2, "/acquire");
     gate.open();
     assertAll(await replies, "ok");
     t.diagnostic(`fetches: ${page.calls.length}`);

@@ -4,18 +4,18 @@ import { useRig } from "../rig/index.js";
 import { elapse, tally, traffic, versioned } from "../rig/scenes.js";
 
 async function runHotKey(t, rig, { maxAge, ...rate }) {
-  // An isolate's first request compiles the module, which is not what is being measured.
+  // An isolate's first request compiles the module, which must not count as the cost of a fill.
   await rig.burst(rig.isolates.length, rig.origin.page(versioned("max-age=60")).path);
   await rig.settle();
   await rig.resetCounts();
   const page = rig.origin.page((call) => elapse(rig, 300).then(() => versioned(`max-age=${maxAge}`)(call)));
   await rig.fetch(page.path);
-  const replies = await traffic(t, rig, rate, (i) => rig.at(i).fetch(page.path));
-  const times = replies.map((reply) => reply.ms).toSorted((a, b) => a - b);
+  // A refresh takes the origin's 300 ms and no more: on its way there and back, the clock waits for it.
+  const ready = () => rig.settle(() => rig.origin.active > 0);
+  const replies = await traffic(t, rig, { ...rate, ready }, (i) => rig.at(i).fetch(page.path));
   const { originFetches, objectCalls, kvReads, kvWrites, kvThrottled } = await rig.counts();
   t.diagnostic(JSON.stringify({ originFetches, objectCalls, kvReads, kvWrites, kvThrottled }));
   t.diagnostic(`answered by ${JSON.stringify(tally(replies, ({ cache }) => cache.detail))}`);
-  t.diagnostic(`p99 ${times[Math.floor(times.length * 0.99)].toFixed(1)} ms, slowest ${times.at(-1).toFixed(1)} ms`);
   const outcome = ({ status, cache }) => `${status} ${!cache.hit ? "waited" : cache.ttl > 0 ? "fresh" : "stale"}`;
   assert.deepEqual(tally(replies, outcome), { "200 fresh": replies.length });
   return { originFetches, kvThrottled };

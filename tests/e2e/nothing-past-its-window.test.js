@@ -11,7 +11,7 @@ const settings = {
   ],
 };
 
-withAndWithoutShield({ settings }, (rig) => {
+withAndWithoutShield({ settings, patient: true }, (rig) => {
   /** A page that was filled `age` seconds ago. */
   async function aged(age, script, folder) {
     const page = rig.origin.page(script, folder);
@@ -47,6 +47,7 @@ withAndWithoutShield({ settings }, (rig) => {
   test("a refresh that gets a 503 leaves the old body, and retries back off", async (t) => {
     const page = await aged(61, versioned("max-age=60, stale-while-revalidate=600"));
     page.script = { status: 503 };
+    await rig.freeze(t);
     for (let second = 0; second < 30; second++) {
       assertAll(await rig.burst(8, page.path), "v1");
       await rig.settle();

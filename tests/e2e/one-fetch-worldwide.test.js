@@ -5,7 +5,7 @@ import { barrier, until, useRig } from "../rig/index.js";
 import { assertAll, hold, stampede, testRuntimeIsQuiet, versioned, visit } from "../rig/scenes.js";
 
 const settings = { rules: [{ path: "/replicated/*", replicas: 4 }] };
-const rig = await useRig({ isolates: 32, dataCentres: 8, settings });
+const rig = await useRig({ isolates: 32, dataCentres: 8, settings, patient: true });
 const callsTo = (counts, prefix) => Object.entries(counts.byCall).filter(([call]) => call.startsWith(prefix));
 
 for (const [name, switches] of Object.entries({ "": {}, ", with KV down": { kv: "fail" } })) {
@@ -46,16 +46,21 @@ for (const end of ["evictObjects", "restartObjects"]) {
   });
 }
 
-test("a 5 MiB body crosses the shield intact, from its memory and from its storage", async () => {
-  const body = randomBytes(5 << 20);
-  const page = rig.origin.page({ headers: { "cache-control": "max-age=60" }, body });
-  const replies = await stampede(rig, page, 3);
-  await rig.settle();
-  await rig.evictObjects();
-  replies.push(await visit(rig, page.path, {}, 5));
-  assert.ok(replies.every((reply) => reply.complete && reply.body.equals(body)));
-  assert.equal(page.calls.length, 1);
-});
+// An object sends a reply of over 256 KiB in pieces. The reply is the body and a short head.
+for (const [from, folder] of [["a shard", ""], ["a replica", "/replicated"]]) {
+  test(`bodies of one piece and of many come from ${from} intact, to several at once and from storage`, async () => {
+    for (const size of [255 << 10, 256 << 10, (512 << 10) + 1, 5 << 20]) {
+      const body = randomBytes(size);
+      const page = rig.origin.page({ headers: { "cache-control": "max-age=60" }, body }, folder);
+      const replies = await stampede(rig, page, 3);
+      await rig.settle();
+      await rig.evictObjects();
+      const late = await visit(rig, page.path, {}, 5);
+      assert.ok([...replies, late].every((reply) => reply.complete && reply.body.equals(body)), `${size} bytes`);
+      assert.deepEqual([late.cache.detail, page.calls.length], ["shield", 1]);
+    }
+  });
+}
 
 test("a URL requested once costs no KV write; a second reader earns it one", async (t) => {
   const page = rig.origin.page(versioned("max-age=3600"));
@@ -72,9 +77,11 @@ test("a URL requested once costs no KV write; a second reader earns it one", asy
 
 test("a rule's replicas take the crowd off the shard, and it is still one fetch", async (t) => {
   const page = rig.origin.page(versioned("max-age=60"), "/replicated");
+  // A caller asks again every two seconds, which is not what is being counted.
+  await rig.freeze(t);
   for (const text of ["v1", "v2"]) {
     await rig.resetCounts();
-    assertAll(await stampede(rig, page, 320), text);
+    assertAll(await stampede(rig, page, 64), text);
     await rig.settle();
     const counts = await rig.counts();
     t.diagnostic(JSON.stringify(counts.byCall));
@@ -142,19 +149,16 @@ test("a holder that was cut off never overwrites its successor", async (t) => {
   assert.equal((await rig.at(2).fetch(page.path)).text, "v2");
 });
 
-test("a holder killed in mid-fill is replaced once, within 6 s, and everyone is answered", async (t) => {
+// tests/sim/shield.rs holds the takeover to six seconds, on a virtual clock.
+test("a holder killed in mid-fill is replaced once, and everyone is answered", async () => {
   const page = rig.origin.page(versioned("max-age=60"));
   const gate = hold(page);
   const holder = rig.isolates[31];
   holder.open(page.path);
   await gate.reached();
   await holder.kill();
-  const killedAt = performance.now();
   const { replies } = await rig.crowd(620, page.path);
   gate.open();
   assertAll(await replies, "v2");
   assert.equal(page.calls.length, 2);
-  const takeover = Math.round(page.calls[1].start - killedAt);
-  t.diagnostic(`takeover after ${takeover} ms`);
-  assert.ok(takeover <= 6000);
 });

@@ -3,7 +3,7 @@ import { test } from "node:test";
 import { barrier, until, useRig } from "../rig/index.js";
 import { assertAll, hold, stampede, versioned, visit } from "../rig/scenes.js";
 
-const rig = await useRig({ isolates: 3, settings: { origin: { max_concurrency: 2 } } });
+const rig = await useRig({ isolates: 3, patient: true, settings: { origin: { max_concurrency: 2 } } });
 const as = (headers) => ({ headers });
 
 test("one user's rate limit does not lock out other users", async () => {
@@ -48,9 +48,8 @@ test("a write is not lost on a request that a marker sent straight to the origin
   const reading = rig.fetch(page.path);
   await page.called(2);
   page.script = { headers: { "cache-control": "max-age=3600" }, body: "new" };
-  await rig.resetCounts();
   await rig.at(1).fetch(page.path, { method: "POST", body: "change" });
-  await until(async () => (await rig.counts()).byPath["/invalidate"] && (await rig.objects()).busy === 0);
+  await until(() => rig.at(1).isIdle(), "the shard to hear of the write");
   gate.open();
   await reading;
   await rig.settle();
@@ -71,7 +70,7 @@ test("long polls whose URLs never repeat leave the budget to real pages", async 
 });
 
 test("a new isolate honours its data centre's old copy of the journal while the shield hangs", async (t) => {
-  const fleet = await useRig({ isolates: 2 }, t);
+  const fleet = await useRig({ isolates: 2, patient: true }, t);
   const page = fleet.origin.page(versioned("max-age=3600"));
   await visit(fleet, page.path);
   await visit(fleet, page.path, { method: "PURGE", headers: fleet.admin });

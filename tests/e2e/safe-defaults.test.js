@@ -1,4 +1,5 @@
-// The defaults that concern privacy and staleness are in the files named for those promises.
+// The defaults that concern privacy and staleness are in the files named for those promises, and each key of a rule
+// is in ../http/rules.test.js.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
@@ -8,15 +9,13 @@ const settings = {
   rules: [
     { path: "/ttl/*", ttl: "5m" },
     { path: "/negative/*", negative_ttl: "1m" },
-    { path: "/query/*", ignore_query: ["utm_*"] },
     { path: "/bypass/*", bypass: true },
     { path: "/sometimes/*", bypass_cookies: ["wordpress_logged_in_*"], bypass_query: ["preview"] },
-    { path: "/keyed/*", key_headers: ["X-Country"] },
   ],
 };
 const TWICE = [{}, {}];
 
-withAndWithoutShield({ settings }, (rig) => {
+withAndWithoutShield({ settings, patient: true }, (rig) => {
   test("an answer with no lifetime is not cached, however long ago it was modified", async () => {
     const page = rig.origin.page(versioned(undefined, { "last-modified": "Mon, 01 Jan 2001 00:00:00 GMT" }));
     assert.equal((await visit(rig, page.path)).cache.detail, "no-lifetime");
@@ -57,18 +56,6 @@ withAndWithoutShield({ settings }, (rig) => {
     }
   });
 
-  test("key_headers keep one copy for each value", async () => {
-    const page = rig.origin.page(versioned("max-age=60"), "/keyed");
-    const inits = ["de", "fr", "de"].map((country) => ({ headers: { "x-country": country } }));
-    assert.deepEqual(await bodies(rig, page.path, [...inits, {}]), ["v1", "v2", "v1", "v3"]);
-  });
-
-  test("what a rule drops from the key is dropped from the fill", async () => {
-    const page = rig.origin.page(versioned("max-age=60"), "/query");
-    await rig.fetch(`${page.path}?a=1&utm_source=x`);
-    assert.equal(page.calls[0].url, `${page.path}?a=1`);
-  });
-
   test("a client's forwarding headers never reach the origin", async () => {
     const names = ["for", "host", "proto", "port", "prefix", "scheme"].map((name) => `x-forwarded-${name}`);
     const headers = Object.fromEntries([...names, "forwarded"].map((name) => [name, "forged"]));
@@ -102,11 +89,11 @@ withAndWithoutShield({ settings }, (rig) => {
     assert.equal((await rig.fetch(page.path)).text, "v1");
   });
 
-  test("a client's no-cache does not force a fetch", async () => {
+  test("a client's own cache directives neither force nor forbid a fetch", async () => {
     const page = rig.origin.page(versioned("max-age=60"));
-    const insisting = [{ "cache-control": "no-cache" }, { "cache-control": "max-age=0" }, { pragma: "no-cache" }];
-    const seen = await bodies(rig, page.path, [{}, ...insisting.map((headers) => ({ headers }))]);
-    assert.deepEqual(seen, ["v1", "v1", "v1", "v1"]);
+    const controls = ["only-if-cached", "no-cache", "no-store", "max-age=0"].map((value) => ({ "cache-control": value }));
+    const seen = await bodies(rig, page.path, [...controls, { pragma: "no-cache" }].map((headers) => ({ headers })));
+    assert.deepEqual(seen, ["v1", "v1", "v1", "v1", "v1"]);
   });
 
   for (const method of ["POST", "PUT", "PATCH", "DELETE"]) {

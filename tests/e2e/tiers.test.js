@@ -10,7 +10,7 @@ const settings = { beta: 0, jitter: 0 };
 for (const shield of [false, true]) {
   describe(shield ? "with the shield" : "with no shield", async () => {
     // Isolates 0 and 4 share a data centre.
-    const rig = await useRig({ shield, settings, isolates: 5, dataCentres: 4 });
+    const rig = await useRig({ shield, settings, isolates: 5, dataCentres: 4, patient: true });
 
     /** A page that two readers have wanted, which is what earns a KV write. */
     async function inKv(script, suffix = "") {

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { brotliCompressSync, brotliDecompressSync, deflateSync, gunzipSync, gzipSync, inflateSync } from "node:zlib";
+import { visit as visitWith } from "../rig/scenes.js";
 
 export const TEXT = "The quick brown fox jumps over the lazy dog. ".repeat(200);
 export const encode = { gzip: gzipSync, br: brotliCompressSync, deflate: deflateSync };
@@ -21,12 +22,8 @@ export function assertHeaders({ headers }, expected, message) {
   assert.deepEqual(Object.fromEntries(Object.keys(expected).map((name) => [name, headers[name]])), expected, message);
 }
 
-/** Requests a page, and waits until whatever that stores has been stored. */
-export async function visit(rig, path, headers, init) {
-  const reply = await rig.fetch(path, { headers, ...init });
-  await rig.settle();
-  return reply;
-}
+/** The rig's `visit`, with the headers first, since most of these tests send nothing else. */
+export const visit = (rig, path, headers, init) => visitWith(rig, path, { headers, ...init });
 
 /** A leader, then others once its fetch is at the origin, which `gate` holds until all have arrived. */
 export async function herd(rig, page, gate, first, others) {

@@ -1,11 +1,12 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { useRig } from "../rig/index.js";
+import { versioned } from "../rig/scenes.js";
 import { assertHeaders, fresh, visit } from "./common.js";
 
 const rig = await useRig({ settings: { beta: 0 } });
 const SITE = `http://${rig.options.host}`;
-const counting = (headers) => (call) => fresh(`v${call.n}`, headers);
+const counting = versioned("max-age=60");
 
 test("unusual methods keep their name and body, and are never answered from the cache", async () => {
   const page = rig.origin.page(({ method, body }) => fresh(`${method} ${body}`));
@@ -36,7 +37,7 @@ test("a successful write invalidates its URL; a failed one and a safe method do 
 
 test("a write invalidates what its Location names on this site, and nothing on another", async () => {
   for (const [site, expected] of [["", "v2"], [SITE, "v2"], [rig.origin.url, "v2"], ["http://other.test", "v1"]]) {
-    const page = rig.origin.page(counting());
+    const page = rig.origin.page(counting);
     const form = rig.origin.page({ status: 303, headers: { location: `${site}${page.path}#comment-1` } });
     await visit(rig, page.path);
     await rig.fetch(form.path, { method: "POST" });
@@ -114,7 +115,7 @@ test("a GET with a body is answered", async () => {
 });
 
 test("every spelling of a URL is one entry, which a purge of the plain spelling removes", async () => {
-  const page = rig.origin.page(counting());
+  const page = rig.origin.page(counting);
   const spellings = [[`/x/..${page.path}`, {}], [`/x/%2e%2E${page.path}`, {}], [page.path, { host: "WWW.Example.test:80" }], [page.path, {}]];
   for (const expected of ["v1", "v2"]) {
     for (const [path, headers] of spellings) assert.equal((await visit(rig, path, headers)).text, expected, path);

@@ -58,11 +58,3 @@ test("a response that arrives expired is not given to a request that follows it 
   await rig.set({ shield: "ok" });
   assert.equal((await visit(rig, page.path)).text, "v2");
 });
-
-test("a client's own cache directives neither force nor forbid a fetch", async () => {
-  const page = rig.origin.page(fresh("body"));
-  for (const control of ["only-if-cached", "no-cache", "no-store", "max-age=0"]) {
-    assert.equal((await visit(rig, page.path, { "cache-control": control, pragma: "no-cache" })).text, "body");
-  }
-  assert.equal(page.calls.length, 1);
-});

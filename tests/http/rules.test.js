@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { useRig } from "../rig/index.js";
+import { versioned } from "../rig/scenes.js";
 import { assertHeaders, fresh, visit } from "./common.js";
 
 const KEYS = {
@@ -28,8 +29,8 @@ const rules = [
 ];
 const rig = await useRig({ isolates: 2, settings: { beta: 0, jitter: 0, rules } });
 
-const silent = (call) => ({ body: `v${call.n}` });
-const counting = (call) => fresh(`v${call.n}`);
+const silent = versioned();
+const counting = versioned("max-age=60");
 const under = (key, script = counting) => rig.origin.page(script, `/${key}`);
 /** The bodies that a series of requests gets. Each is a query string or headers. */
 async function bodies(page, ...requests) {
@@ -73,7 +74,7 @@ test("stale_while_revalidate applies unless the origin forbids stale", async () 
     ["max-age=60, must-revalidate", "v2 v2"],
     ["max-age=60, stale-while-revalidate=1", "v2 v2"],
   ]) {
-    const page = under("stale_while_revalidate", (call) => fresh(`v${call.n}`, { "cache-control": control }));
+    const page = under("stale_while_revalidate", versioned(control));
     await visit(rig, page.path);
     await rig.advance(70_000);
     assert.equal(await bodies(page, {}, {}), expected, control);

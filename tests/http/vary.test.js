@@ -1,10 +1,11 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { useRig } from "../rig/index.js";
+import { versioned } from "../rig/scenes.js";
 import { fresh, visit } from "./common.js";
 
 const rig = await useRig({ settings: { beta: 0 } });
-const varying = (vary) => rig.origin.page((call) => fresh(`v${call.n}`, { vary }));
+const varying = (vary) => rig.origin.page(versioned("max-age=60", { vary }));
 
 test("requests share a variant only if the origin cannot tell them apart", async () => {
   for (const [name, first, second, shared] of [

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { after, before, describe, test } from "node:test";
 import { sleep, startRig, until, useRig } from "../rig/index.js";
-import { assertAll, hold, stampede, tally, versioned } from "../rig/scenes.js";
+import { assertAll, gathered, hold, stampede, tally, versioned } from "../rig/scenes.js";
 import { built, call, post } from "./fixtures.js";
 
 const HANDLER = { headers: { "x-handler": "1" } };
@@ -21,7 +21,7 @@ for (const language of ["js", "rust"]) {
     async function crowd(route) {
       const gate = hold(route);
       const { replies } = await rig.crowd(96, "/call/value", post({ key: route.path, path: route.path }));
-      await until(async () => (await rig.counts()).byPath["/acquire"] >= 32, "every isolate to ask the shield");
+      await gathered(rig, gate);
       gate.open();
       return tally(await replies, (reply) => reply.text);
     }
@@ -33,7 +33,6 @@ for (const language of ["js", "rust"]) {
     });
 
     test("an error reaches everyone, its own caller as it was, and is not stored", async () => {
-      await rig.resetCounts();
       const route = rig.origin.page(BROKEN);
       const answer = (own) => JSON.stringify({ error: BROKEN.body, own });
       assert.deepEqual(await crowd(route), { [answer(true)]: 1, [answer(false)]: 95 });
@@ -53,7 +52,7 @@ for (const language of ["js", "rust"]) {
 
   describe(`${language}: two isolates`, () => {
     let rig;
-    before(async () => (rig = await startRig({ bundle, isolates: 2, dataCentres: 2 })));
+    before(async () => (rig = await startRig({ bundle, isolates: 2, dataCentres: 2, patient: true })));
     after(() => rig.close());
 
     async function read(route, options, isolate = 0) {
@@ -182,7 +181,7 @@ for (const language of ["js", "rust"]) {
         const holder = nested("queued");
         await gate.reached();
         const queued = call(rig.at(1), "value", inner("queued"));
-        await (options.shield === false ? sleep(500) : until(async () => (await rig.counts()).byPath["/admit"] >= 3));
+        await (options.shield === false ? sleep(500) : rig.waiting(1, "/admit"));
         gate.open();
         assert.deepEqual([await holder, await queued], [{ value: ["outer", "inner"] }, { value: "inner" }]);
       });
