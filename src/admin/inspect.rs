@@ -1,8 +1,8 @@
 //! `GET /_herdgate/inspect?url=URL`: what the cache has for one URL, and why.
 
-use super::{A_URL, Call, Refusal, synthetic::Synthetic, typed_url};
+use super::{A_URL, Call, Refusal, typed_url};
 use crate::{
-    cache::{Answer, Bypass, Failure, Hold, Identity, Meta, Scope, Verdict},
+    cache::{Answer, Bypass, Failure, Hold, Identity, Meta, Reason, Scope, Verdict},
     http::{Target, Url},
     policy::{Phase, Time},
     settings::Field,
@@ -24,7 +24,7 @@ impl Call<'_> {
     pub(super) async fn inspect(&self) -> Result<Value, Refusal> {
         let (cache, host) = (&self.proxy.cache, self.host);
         let (url, probe) = self.inspect_query()?;
-        let request = Rc::new(Synthetic { url: url.clone(), operator: self.request.clone() });
+        let request = self.synthetic(&url);
         let target = Target::of_url(&cache.settings, &url);
         let page = cache.address(&target.url, &target.url, &target.url).page;
         let shard = Name::Shard(page.bucket(cache.settings.shards));
@@ -48,7 +48,10 @@ impl Call<'_> {
         let mut variants: Vec<Variant> =
             shelved.into_iter().map(|(meta, bytes)| variant(meta, bytes, "shield")).collect();
         for entry in cache.held_variants(&target.url).iter().map(|held| &held.entry) {
-            match variants.iter_mut().find(|variant| variant.meta.version == entry.meta.version) {
+            // Only a shard's numbers are unique: without one, fills of the same millisecond share a version.
+            let is_same =
+                |other: &&mut Variant| other.tiers[0] == "shield" && other.meta.version == entry.meta.version;
+            match variants.iter_mut().find(is_same) {
                 Some(variant) => variant.tiers.insert(0, "memory"),
                 None => variants.push(variant(entry.meta.clone(), entry.body.len(), "memory")),
             }
@@ -56,6 +59,10 @@ impl Call<'_> {
         let bypass = Target::of(&cache.settings, &*request).err();
         let hold = hold.or_else(|| cache.hold(page, Scope::Credentials, now));
         let (cached, why) = explain(bypass, &variants, hold, shard.is_some());
+        let origin = match probe {
+            true => describe_answer(self.proxy.probe(host, request).await, cache.settings.max_object),
+            false => Value::Null,
+        };
         Ok(json!({
             "url": url,
             "key": target.url,
@@ -65,7 +72,7 @@ impl Call<'_> {
             "cached": cached,
             "why": why,
             "variants": variants.iter().map(|variant| variant.describe(now)).collect::<Vec<_>>(),
-            "origin": if probe { describe_answer(self.proxy.probe(host, request).await) } else { Value::Null },
+            "origin": origin,
         }))
     }
 
@@ -86,7 +93,7 @@ impl Call<'_> {
             table.set("probe", &mut probe, Field::flag)
         })?;
         let url = url.ok_or_else(|| Refusal(400, format!("give ?url= and {A_URL}, percent-encoded")))?;
-        if probe && Url::split(&url).authority() != Url::split(self.request.url()).authority() {
+        if probe && !self.is_on_own_host(&url) {
             return Err(Refusal(400, "only a URL on this site's host can be probed".into()));
         }
         Ok((url, probe))
@@ -129,8 +136,10 @@ fn explain(
     (false, format!("Not cached: {why}"))
 }
 
-fn describe_answer(answer: Result<Answer, Failure>) -> Value {
+fn describe_answer(answer: Result<Answer, Failure>, max_object: usize) -> Value {
+    let is_too_large = answer.as_ref().is_ok_and(|answer| answer.length > Some(max_object));
     let (status, reason) = match answer.map(|answer| (answer.origin_status, answer.verdict)) {
+        Ok((status, Verdict::Shared(_))) if is_too_large => (Some(status), Reason::TooLarge.name()),
         Ok((status, Verdict::Shared(terms))) => {
             let lifetime = terms.lifetime.fresh.whole_secs();
             return json!({ "status": status, "cacheable": true, "lifetime": lifetime, "vary": terms.vary, "tags": terms.tags });

@@ -141,6 +141,11 @@ impl Call<'_> {
         Ok(reply(200, &body))
     }
 
+    /// Whether `url` is on the host that this request came to. No route may fetch from another.
+    fn is_on_own_host(&self, url: &str) -> bool {
+        Url::split(url).authority() == Url::split(self.request.url()).authority()
+    }
+
     fn wrong_method(&self) -> Refusal {
         Refusal(405, format!("This route takes {}, not {}.", self.allowed_methods(), self.request.method()))
     }

@@ -2,52 +2,90 @@
 
 use quick_xml::{Reader, escape::unescape, events::Event};
 
+/// sitemaps.org allows 50,000 URLs a file.
+const MAX_LISTED: usize = 50_000;
+const NO_SITEMAP: &str = "it is neither a <urlset> nor a <sitemapindex>";
+
 /// What a sitemap lists.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Listing {
-    pub(super) pages: Vec<String>,
-    pub(super) sitemaps: Vec<String>,
+    pub(super) urls: Vec<String>,
+    /// Whether the URLs are further sitemaps, and not pages.
+    pub(super) is_index: bool,
+}
+
+impl Listing {
+    /// Refuses the first URL too many: millions of short lines would not fit in an isolate's memory.
+    fn add(&mut self, url: &str) -> Result<(), String> {
+        if self.urls.len() == MAX_LISTED {
+            return Err(format!("it lists more than {MAX_LISTED} URLs"));
+        }
+        self.urls.push(url.trim().to_owned());
+        Ok(())
+    }
 }
 
 pub(super) fn parse(text: &str) -> Result<Listing, String> {
     let text = text.trim_start_matches('\u{feff}').trim();
-    let mut listing = Listing::default();
     if text.is_empty() {
         return Err("it is empty".into());
     }
-    if !text.starts_with('<') {
-        listing.pages =
-            text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect();
-        return Ok(listing);
+    // UTF-16 and binary files are full of these.
+    if text.contains('\0') {
+        return Err("it is not UTF-8 text".into());
     }
+    if text.starts_with('<') {
+        return parse_xml(text);
+    }
+    let mut listing = Listing::default();
+    for line in text.split(['\r', '\n']).filter(|line| !line.trim().is_empty()) {
+        listing.add(line)?;
+    }
+    Ok(listing)
+}
+
+fn parse_xml(text: &str) -> Result<Listing, String> {
     let mut reader = Reader::from_str(text);
-    let (mut depth, mut is_index) = (0_usize, false);
-    let not_xml = |error: &dyn std::fmt::Display| format!("it is not well-formed XML: {error}");
+    // Generators often leave an & unescaped.
+    reader.config_mut().allow_dangling_amp = true;
+    reader.config_mut().expand_empty_elements = true;
+    let (mut listing, mut depth) = (Listing::default(), 0_usize);
+    // `loc` with the root's prefix, if it has one. Those of images and videos have another.
+    let mut loc = String::new();
+    let mut url: Option<String> = None;
     loop {
-        match reader.read_event().map_err(|error| not_xml(&error))? {
-            Event::Start(tag) if depth == 0 => {
-                let root = tag.local_name();
-                is_index = root.as_ref() == "sitemapindex";
-                if !is_index && root.as_ref() != "urlset" {
-                    return Err("it is neither a <urlset> nor a <sitemapindex>".into());
+        let event = reader.read_event();
+        let event =
+            event.map_err(|_| format!("it is not well-formed XML, near byte {}", reader.error_position()))?;
+        match (event, &mut url) {
+            (Event::Start(tag), _) => {
+                let name = tag.name().into_inner();
+                if depth == 0 {
+                    let root = tag.local_name().into_inner();
+                    listing.is_index = root == "sitemapindex";
+                    if !listing.is_index && root != "urlset" {
+                        return Err(NO_SITEMAP.into());
+                    }
+                    loc = [&name[..name.len() - root.len()], "loc"].concat();
                 }
-                depth = 1;
+                url = (depth == 2 && (name == "loc" || name == loc)).then(String::new);
+                depth += 1;
             }
-            // The locations of images and videos lie deeper.
-            Event::Start(tag) if depth == 2 && tag.local_name().as_ref() == "loc" => {
-                let span = reader.read_to_end(tag.name()).map_err(|error| not_xml(&error))?;
-                let raw = text.get(span.start as usize..span.end as usize).unwrap_or_default().trim();
-                let url = match raw.strip_prefix("<![CDATA[").and_then(|rest| rest.strip_suffix("]]>")) {
-                    Some(literal) => literal.into(),
-                    // Generators often leave an & unescaped.
-                    None => unescape(raw).unwrap_or(raw.into()),
-                };
-                if is_index { &mut listing.sitemaps } else { &mut listing.pages }.push(url.trim().to_owned());
+            (Event::Text(part), Some(url)) => url.push_str(&part),
+            (Event::CData(part), Some(url)) => url.push_str(&part),
+            (Event::GeneralRef(name), Some(url)) => {
+                let written = ["&", &name, ";"].concat();
+                url.push_str(unescape(&written).as_deref().unwrap_or(&written));
             }
-            Event::Start(_) => depth += 1,
-            Event::End(_) => depth = depth.saturating_sub(1),
-            Event::Eof if depth > 0 => return Err("it is cut short".into()),
-            Event::Eof => return Ok(listing),
+            (Event::End(_), _) => {
+                depth = depth.saturating_sub(1);
+                if let Some(url) = url.take() {
+                    listing.add(&url)?;
+                }
+            }
+            (Event::Eof, _) if loc.is_empty() => return Err(NO_SITEMAP.into()),
+            (Event::Eof, _) if depth > 0 => return Err("it is cut short".into()),
+            (Event::Eof, _) => return Ok(listing),
             _ => {}
         }
     }
@@ -62,17 +100,68 @@ mod tests {
         let xml = "\u{feff}\r\n<?xml version='1.0'?><urlset><!-- <url><loc>/no</loc></url> -->
             <url><loc> /a?x=1&amp;y=2 </loc><image:image><image:loc>/no.png</image:loc></image:image></url>
             <url><loc><![CDATA[/b?x&y]]></loc></url></urlset>";
-        assert_eq!(parse(xml).unwrap().pages, ["/a?x=1&y=2", "/b?x&y"]);
-        assert_eq!(parse("/a\r\n\r\n /b \r\n").unwrap().pages, ["/a", "/b"]);
+        assert_eq!(parse(xml).unwrap().urls, ["/a?x=1&y=2", "/b?x&y"]);
+        assert_eq!(parse("/a\r\n\r\n /b \r/c\r").unwrap().urls, ["/a", "/b", "/c"]);
         assert_eq!(
-            parse("<sitemapindex><sitemap><loc>/s.xml</loc></sitemap></sitemapindex>").unwrap().sitemaps,
-            ["/s.xml"]
+            parse("<sitemapindex><sitemap><loc>/s.xml</loc></sitemap></sitemapindex>"),
+            Ok(Listing { urls: vec!["/s.xml".into()], is_index: true })
+        );
+    }
+
+    #[test]
+    fn a_location_is_its_text_however_that_is_written() {
+        let cases = [
+            ("/a?x=1&y=2", "/a?x=1&y=2"),
+            ("/a?x&y&amp;z=1;&#38;&#x26;", "/a?x&y&z=1;&&"),
+            ("/a?x&y=1;z&apos;", "/a?x&y=1;z'"),
+            ("\r\n  <!-- moved --> /a\r\n", "/a"),
+            ("/a<![CDATA[?x&amp;]]><![CDATA[y]]>", "/a?x&amp;y"),
+        ];
+        for (written, url) in cases {
+            let listing = parse(&format!("<urlset><url><loc>{written}</loc><t>Q & A</t></url></urlset>"));
+            assert_eq!(listing.map(|listing| listing.urls), Ok(vec![url.to_owned()]), "{written}");
+        }
+    }
+
+    #[test]
+    fn only_the_sitemaps_own_namespace_names_pages() {
+        for xml in [
+            "<urlset><url><loc>/a</loc><image:loc>/no.png</image:loc></url></urlset>",
+            "<s:urlset><s:url><s:loc>/a</s:loc><image:loc>/no.png</image:loc></s:url></s:urlset>",
+        ] {
+            assert_eq!(parse(xml).unwrap().urls, ["/a"], "{xml}");
+        }
+    }
+
+    #[test]
+    fn a_document_with_no_sitemap_in_it_is_not_an_empty_sitemap() {
+        for xml in ["<?xml version='1.0'?>", "<!-- error -->", "<html/>"] {
+            assert!(parse(xml).is_err_and(|why| why.contains("neither")), "{xml}");
+        }
+        assert_eq!(parse("<?xml version='1.0'?><urlset/>"), Ok(Listing::default()));
+    }
+
+    #[test]
+    fn utf_16_is_named_as_the_cause() {
+        let bytes: Vec<u8> = "\u{feff}/a\r\n/b".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(parse(&String::from_utf8_lossy(&bytes)), Err("it is not UTF-8 text".into()));
+    }
+
+    #[test]
+    fn reading_stops_at_the_limit() {
+        let too_many = Some("it lists more than 50000 URLs".to_owned());
+        assert_eq!(parse(&"/a\n".repeat(50_000)).unwrap().urls.len(), 50_000);
+        assert_eq!(parse(&"/a\n".repeat(50_001)).err(), too_many);
+        assert_eq!(
+            parse(&format!("<urlset>{}</broken>", "<url><loc>/a</loc></url>".repeat(50_001))).err(),
+            too_many
         );
     }
 
     #[test]
     fn refuses_what_is_no_sitemap() {
         assert_eq!(parse("<urlset><url><loc>/a</loc></url>"), Err("it is cut short".into()));
+        assert_eq!(parse("<urlset><url></urlset>"), Err("it is not well-formed XML, near byte 13".into()));
         assert!(parse("<html><body>Not found</body></html>").unwrap_err().contains("neither"));
     }
 }

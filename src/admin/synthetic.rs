@@ -1,6 +1,6 @@
 //! A request that Herdgate makes itself, on an operator's behalf.
 
-use super::Operator;
+use super::{Call, Operator};
 use crate::{
     http::{Fetched, Incoming, Origin, Outgoing},
     platform::Task,
@@ -9,8 +9,14 @@ use std::rc::Rc;
 
 /// An anonymous GET. It borrows the operator's way to the origin, and none of the operator's headers.
 pub(super) struct Synthetic {
-    pub(super) url: String,
-    pub(super) operator: Rc<dyn Operator>,
+    url: String,
+    operator: Rc<dyn Operator>,
+}
+
+impl Call<'_> {
+    pub(super) fn synthetic(&self, url: &str) -> Rc<Synthetic> {
+        Rc::new(Synthetic { url: url.to_owned(), operator: self.request.clone() })
+    }
 }
 
 impl Incoming for Synthetic {

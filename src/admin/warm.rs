@@ -3,7 +3,12 @@
 //! One call does a little and returns the rest as `next`: a list of request bodies, which can be sent in any
 //! order or at once. That keeps each call within the Free plan's 50 subrequests, with no state to lose.
 
-use super::{A_URL, Call, MAX_BODY, Refusal, sitemap, synthetic::Synthetic, typed_url};
+use super::{
+    A_URL, Call, MAX_BODY, Refusal,
+    sitemap::{self, Listing},
+    synthetic::Synthetic,
+    typed_url,
+};
 use crate::{
     cache::{Cause, Content, Failure, Outcome, Staleness, Trace},
     http::{Url, decoder},
@@ -20,8 +25,6 @@ const BATCH: u32 = 3;
 /// No URL is started once the call has used this much time per URL of its batch, so only one can be slow.
 const TIME_PER_URL: Span = Span(600);
 const MAX_FILES: usize = 10_000;
-/// sitemaps.org allows 50,000 URLs a file.
-const MAX_LISTED: usize = 50_000;
 const MAX_SITEMAP: usize = 16 << 20;
 /// How many index files and redirects may lead to a sitemap. It ends a circle of them.
 const MAX_DEPTH: u32 = 4;
@@ -116,38 +119,36 @@ impl Call<'_> {
         )
     }
 
-    /// A URL on the host that this request came to. Warming must never make the Worker fetch from another.
+    /// A typed URL without its fragment, if it is on this site's host.
     fn own_url(&self, text: &str) -> Option<String> {
         let url = typed_url(text, &|text| self.request.resolve(text))?;
-        let (own, parts) = (Url::split(self.request.url()), Url::split(&url));
-        (parts.authority() == own.authority()).then(|| url.split('#').next().unwrap_or_default().to_owned())
+        self.is_on_own_host(&url).then(|| url.split('#').next().unwrap_or_default().to_owned())
     }
 
     fn queue(
         &self,
-        listing: sitemap::Listing,
+        Listing { urls, is_index }: Listing,
         (batch, depth): (u32, u32),
         files: &mut Vec<String>,
         progress: &mut Progress,
     ) {
-        let pages = listing.pages.iter().map(|url| (url, true));
-        for (listed, is_page) in pages.chain(listing.sitemaps.iter().map(|url| (url, false))) {
-            match self.own_url(listed) {
-                Some(url) if is_page => files.push(url),
-                Some(url) => {
+        let kind = if is_index { "sitemap" } else { "page" };
+        for listed in urls {
+            match self.own_url(&listed) {
+                _ if listed.contains(char::REPLACEMENT_CHARACTER) => {
+                    progress.fail(&listed, kind, Problem::lasting("the sitemap does not spell it in UTF-8"))
+                }
+                Some(url) if is_index => {
                     progress.next.push(json!({ "sitemap": url, "batch": batch, "depth": depth + 1 }))
                 }
-                None => progress.fail(
-                    listed,
-                    if is_page { "page" } else { "sitemap" },
-                    Problem::lasting("it is not a URL on this site's host"),
-                ),
+                Some(url) => files.push(url),
+                None => progress.fail(&listed, kind, Problem::lasting("it is not a URL on this site's host")),
             }
         }
     }
 
     fn request_for(&self, url: &str) -> Result<Rc<Synthetic>, Problem> {
-        let request = Rc::new(Synthetic { url: url.to_owned(), operator: self.request.clone() });
+        let request = self.synthetic(url);
         if super::is_admin(&*request) { Err(Problem::lasting("it is an admin route")) } else { Ok(request) }
     }
 
@@ -176,7 +177,7 @@ impl Call<'_> {
         }
     }
 
-    async fn list(&self, url: &str, depth: u32) -> Result<sitemap::Listing, Problem> {
+    async fn list(&self, url: &str, depth: u32) -> Result<Listing, Problem> {
         let unusable = |why: String| Problem::lasting(format!("the sitemap cannot be used: {why}"));
         if depth >= MAX_DEPTH {
             return Err(unusable(format!("more than {} index files or redirects lead to it", MAX_DEPTH - 1)));
@@ -191,7 +192,7 @@ impl Call<'_> {
         match (status, headers.value("location")) {
             (200, _) => {}
             (300..400, Some(location)) => {
-                return Ok(sitemap::Listing { sitemaps: vec![location.to_owned()], pages: Vec::new() });
+                return Ok(Listing { urls: vec![redirected(url, location)], is_index: true });
             }
             _ => return Err(Problem::status(status)),
         }
@@ -204,10 +205,16 @@ impl Call<'_> {
             let body = self.request.decode(Body::Whole(bytes), "gzip").map_err(unusable)?;
             bytes = body.collect(&**self.host, MAX_SITEMAP).await.map_err(unusable)?;
         }
-        let listing = sitemap::parse(&String::from_utf8_lossy(&bytes.to_vec())).map_err(unusable)?;
-        match listing.pages.len() + listing.sitemaps.len() {
-            ..=MAX_LISTED => Ok(listing),
-            _ => Err(unusable(format!("it lists more than {MAX_LISTED} URLs"))),
-        }
+        sitemap::parse(&String::from_utf8_lossy(&bytes.to_vec())).map_err(unusable)
+    }
+}
+
+/// Where a redirect from `url` leads. As a typed URL, a `location` such as `index.xml` would name a host.
+fn redirected(url: &str, location: &str) -> String {
+    let Url { origin, path, .. } = Url::split(url);
+    match location.split(['/', '?']).next().unwrap_or_default() {
+        "" if location.starts_with('?') => [origin, path, location].concat(),
+        first if first.is_empty() || first.contains(':') => location.to_owned(),
+        _ => [origin, path.rsplit_once('/').unwrap_or_default().0, "/", location].concat(),
     }
 }

@@ -34,6 +34,7 @@ describe("stats", async () => {
   const metrics = async () => parseMetrics((await admin(rig, "metrics")).text);
 
   test("agree with the rig's own counts once every isolate has reported", async (t) => {
+    await rig.freeze(t);
     const page = rig.origin.page(versioned(LONG));
     const short = rig.origin.page(versioned("max-age=10, stale-while-revalidate=600"));
     const own = rig.origin.page(versioned("private"));
@@ -164,6 +165,22 @@ describe("inspect", async () => {
     assert.equal((await visit(rig, page.path)).text, "v2");
     const session = rig.origin.page(versioned(LONG, { "set-cookie": "session=secret" }));
     assert.deepEqual(await probe(session), { status: 200, cacheable: false, reason: "set-cookie" });
+  });
+
+  test("does not call a body over max_object cacheable", async () => {
+    const { path } = rig.origin.page(versioned(LONG, {}, { body: Buffer.alloc((8 << 20) + 1) }));
+    const { origin } = await ask(rig, `inspect?url=${path}&probe`);
+    assert.deepEqual(origin, { status: 200, cacheable: false, reason: "too-large" });
+  });
+
+  test("tells apart variants that were filled in the same millisecond with no shield", async (t) => {
+    const page = rig.origin.page(versioned(LONG, { vary: "x-theme" }));
+    await rig.freeze(t);
+    await rig.set({ shield: "fail" });
+    t.after(() => rig.set({ shield: "ok" }));
+    for (const theme of ["dark", "light", "sepia"]) await visit(rig, page.path, { headers: { "x-theme": theme } });
+    const { variants } = await inspect(rig, page.path);
+    assert.deepEqual(variants.map(({ tiers }) => tiers.join()), range(3, () => "memory"));
   });
 
   testRuntimeIsQuiet(rig);

@@ -89,6 +89,21 @@ test("a sitemap index is followed through redirects, gzip and bypass rules, on t
   assert.deepEqual(new Set(pages.calls.map((call) => call.url)), new Set(range(16, (n) => `${pages.path}?n=${n}&x`)));
 });
 
+test("a sitemap's redirect is read from where the sitemap is", async () => {
+  const page = rig.origin.page(versioned(LONG));
+  rig.origin.on("/maps/sitemap.xml", { status: 301, headers: { location: "sitemap_index.xml" } });
+  rig.origin.on("/maps/sitemap_index.xml", { body: sitemap([site + page.path]) });
+  assert.deepEqual(await warm({ sitemap: "/maps/sitemap.xml" }), { warmed: 1, already_cached: 0, failed: [] });
+});
+
+test("a sitemap that is not UTF-8 warms the URLs that it spells in ASCII, and no garbled one", async () => {
+  const pages = rig.origin.page(versioned(LONG));
+  const body = Buffer.from(sitemap(["tea", "caf\u00e9"].map((name) => site + pages.path + name)), "latin1");
+  const { failed } = await warm({ sitemap: rig.origin.page({ body }).path });
+  assert.deepEqual(pages.calls.map((call) => call.url), [`${pages.path}tea`]);
+  assert.deepEqual(failed.map(({ reason }) => reason), ["the sitemap does not spell it in UTF-8"]);
+});
+
 test("each failure is reported with its reason, and whether to retry", async () => {
   const cases = [
     ["files", rig.origin.page(versioned("private")), /not cacheable \(private\)/, false],
