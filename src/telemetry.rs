@@ -4,13 +4,11 @@ use crate::{
     platform::Platform,
     policy::{Span, Time},
 };
-use std::{
-    cell::{Cell, RefCell},
-    collections::BTreeMap,
-};
+use std::cell::{Cell, RefCell};
 
-/// Counts by name. A name is a metric and its labels, joined by `/`: `requests/hit/memory`.
-pub type Counts = BTreeMap<String, u64>;
+/// Counts in order of name. A name is a metric and its labels, joined by `/`: `requests/hit/memory`.
+/// There are a few dozen, and each type of map adds its own code to the bundle.
+pub type Counts = Vec<(String, u64)>;
 
 /// The upper bounds, in milliseconds, of the origin latency histogram.
 pub const LATENCY_BOUNDS: [i64; 9] = [10, 25, 50, 100, 250, 500, 1_000, 2_500, 10_000];
@@ -21,9 +19,22 @@ const LOG_EVERY: Span = Span::secs(10);
 /// Adds `more` to `counts`.
 pub fn merge(counts: &mut Counts, more: Counts) {
     for (name, count) in more {
-        let total = counts.entry(name).or_default();
-        *total = total.saturating_add(count);
+        add(counts, name, count);
     }
+}
+
+fn add(counts: &mut Counts, name: String, count: u64) {
+    match counts.binary_search_by(|(other, _)| other.cmp(&name)) {
+        Ok(at) => counts[at].1 = counts[at].1.saturating_add(count),
+        Err(at) => counts.insert(at, (name, count)),
+    }
+}
+
+/// One kind of failure that has been logged.
+struct Logged {
+    event: &'static str,
+    quiet_until: Time,
+    suppressed: u64,
 }
 
 /// What one isolate or object has counted and not yet reported.
@@ -31,7 +42,7 @@ pub fn merge(counts: &mut Counts, more: Counts) {
 pub struct Telemetry {
     memory_hits: Cell<u64>,
     counts: RefCell<Counts>,
-    logged: RefCell<fnv::FnvHashMap<&'static str, (Time, u64)>>,
+    logged: RefCell<Vec<Logged>>,
 }
 
 impl Telemetry {
@@ -40,13 +51,13 @@ impl Telemetry {
         self.memory_hits.set(self.memory_hits.get() + 1);
     }
 
-    /// Counts one event. The name's parts come from the code, never from a request, so the map is bounded.
+    /// Counts one event. The name's parts come from the code, never from a request, so there are only so many.
     pub fn count(&self, name: &[&'static str]) {
         self.add(name.join("/"), 1);
     }
 
     fn add(&self, name: String, count: u64) {
-        *self.counts.borrow_mut().entry(name).or_default() += count;
+        add(&mut self.counts.borrow_mut(), name, count);
     }
 
     /// Counts a request to the origin that took `latency` to answer or fail.
@@ -79,13 +90,35 @@ impl Telemetry {
         self.count(&["errors", event]);
         let now = platform.now();
         let mut logged = self.logged.borrow_mut();
-        let (next, suppressed) = logged.entry(event).or_insert((now, 0));
-        if now < *next {
-            *suppressed += 1;
-            return;
-        }
-        let line = serde_json::json!({ "herdgate": event, "message": message, "suppressed": *suppressed });
-        (*next, *suppressed) = (now + LOG_EVERY, 0);
+        let renewed = Logged { event, quiet_until: now + LOG_EVERY, suppressed: 0 };
+        let suppressed = match logged.iter_mut().find(|last| last.event == event) {
+            Some(last) if now < last.quiet_until => {
+                last.suppressed += 1;
+                return;
+            }
+            Some(last) => std::mem::replace(last, renewed).suppressed,
+            None => {
+                logged.push(renewed);
+                0
+            }
+        };
+        let line = serde_json::json!({ "herdgate": event, "message": message, "suppressed": suppressed });
         platform.log(&line.to_string());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_add_up_by_name_and_are_stored_as_a_sorted_map() {
+        let telemetry = Telemetry::default();
+        for name in ["b", "c", "a", "b"] {
+            telemetry.count(&[name]);
+        }
+        telemetry.absorb(vec![("a".into(), 4)]);
+        let map = std::collections::BTreeMap::from([("a", 5_u64), ("b", 2), ("c", 1)]);
+        assert_eq!(postcard::to_extend(&telemetry.take(), Vec::new()), postcard::to_extend(&map, Vec::new()));
     }
 }

@@ -57,7 +57,7 @@ impl Stats {
     }
 
     fn count(&self, name: &str) -> u64 {
-        self.counts.get(name).copied().unwrap_or(0)
+        self.counts.iter().find(|(other, _)| other == name).map_or(0, |(_, count)| *count)
     }
 
     /// Each bound of the latency histogram in milliseconds, and how many requests took no longer.
