@@ -1,8 +1,10 @@
 //! What the unit and property tests share.
 
+pub(crate) use crate::sim::Request;
+
 use crate::{
     cache::{Identity, Meta},
-    http::{Fields, Headers, Incoming},
+    http::Headers,
     platform::{Blob, Fault, Platform, Store, Task},
     policy::{Span, Time, Windows},
 };
@@ -19,32 +21,9 @@ pub(crate) fn headers(lines: &str) -> Headers {
     lines.lines().filter_map(|line| line.split_once(':')).map(|(name, value)| (name, value.trim())).collect()
 }
 
-/// A client's request.
-#[derive(Debug)]
-pub(crate) struct Request {
-    pub(crate) method: &'static str,
-    pub(crate) url: String,
-    pub(crate) headers: Headers,
-}
-
 /// A GET of `https://site.test/page` with these header lines.
 pub(crate) fn get(lines: &str) -> Request {
-    Request { method: "GET", url: "https://site.test/page".into(), headers: headers(lines) }
-}
-
-impl Incoming for Request {
-    fn method(&self) -> &str {
-        self.method
-    }
-    fn url(&self) -> &str {
-        &self.url
-    }
-    fn header(&self, name: &str) -> Option<String> {
-        self.headers.get(name)
-    }
-    fn header_names(&self) -> Vec<String> {
-        self.headers.iter().map(|(name, _)| name.to_owned()).collect()
-    }
+    Request { url: "https://site.test/page".into(), headers: headers(lines), ..Request::page(0) }
 }
 
 /// Text made of `words`, punctuation, numbers and noise: near enough to valid to get deep into a parser.
