@@ -4,7 +4,7 @@ import { fork } from "./hono-fork.js";
 import { Herdgate } from "./index.js";
 
 /** These ask the handler for other URLs, and middleware can reach only the route that matched. */
-const NEEDS_THE_APP = /^\/_herdgate\/+(warm|inspect)\/*$/i;
+const NEEDS_THE_APP = /^\/\/?_herdgate\/+(warm|inspect)\/*$/i;
 
 /** What outer middleware has said about who may share the response. The cache must hear it too. */
 const ABOUT_SHARING = ["cache-control", "vary"];

@@ -146,6 +146,21 @@ test("HEAD and ranges work on pages that are stored and on those that are not", 
   assert.deepEqual([stored.calls.length, unstored.calls.length], [1, 1]);
 });
 
+test("a condition that a fill leaves out runs the route of an unstored page once", async () => {
+  for (const headers of [{ "if-match": "*" }, { "if-unmodified-since": "Fri, 01 Jan 2100 00:00:00 GMT" }]) {
+    const route = page(versioned("private"));
+    assertAll([await visit(rig, route.path, { headers })], "v1");
+    assert.equal(route.calls.length, 1);
+  }
+});
+
+test("a range that is not asked for again leaves no copy of the body to hold the route's stream open", async () => {
+  const cancelled = page({}, "/endless");
+  const reply = await rig.fetch(cancelled.path, { headers: { range: "bytes=1-2", "x-discard": "1" } });
+  assert.equal(reply.text, "discarded a 403");
+  await cancelled.called();
+});
+
 for (const [coding, cacheControl] of [["gzip", "max-age=60"], ["gzip", "private"], ["deflate", "private"]]) {
   test(`a ${cacheControl} page that the app compresses with ${coding} decodes as labelled`, async () => {
     const body = "text ".repeat(1000);
@@ -175,7 +190,9 @@ test("the admin routes purge, and say what middleware cannot do", async () => {
   const route = page(versioned("max-age=60"));
   await visit(rig, route.path);
   const admin = { method: "POST", headers: rig.admin, body: JSON.stringify({ files: [route.path] }) };
-  assert.equal((await visit(rig, "/_herdgate/warm", admin)).status, 501);
+  for (const path of ["/_herdgate/warm", "//_herdgate/warm", "/_Herdgate//WARM/"]) {
+    assert.equal((await visit(rig, path, admin)).status, 501, path);
+  }
   assert.equal((await visit(rig, "/_herdgate/purge", admin)).status, 200);
   assert.equal((await visit(rig, route.path)).text, "v2");
 });

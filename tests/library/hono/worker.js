@@ -22,6 +22,15 @@ async function page(c) {
   return c.text(text, response.status);
 }
 
+/** A body that never ends, and tells the origin when its last reader has gone. */
+function endless(c) {
+  const body = new ReadableStream({
+    start: (controller) => controller.enqueue(new Uint8Array(1)),
+    cancel: () => c.executionCtx.waitUntil(fetch(c.env.ORIGIN + c.req.path)),
+  });
+  return c.body(body, 403);
+}
+
 const app = new Hono();
 app.onError((error, c) => (error instanceof HTTPException ? error.getResponse() : c.text(`onError: ${error.message}`, 500)));
 app.notFound((c) => c.text("no such page", 404));
@@ -37,6 +46,10 @@ app.use(async (c, next) => {
   if (c.req.header("x-read-body")) await c.req.text();
   c.set("user", getCookie(c, "user"));
   await next();
+  if (c.req.header("x-discard")) {
+    await c.res.body.cancel();
+    c.res = new Response(`discarded a ${c.res.status}`);
+  }
   const wait = c.req.header("x-wait");
   if (wait) await fetch(c.env.ORIGIN + wait);
   if (visitor) c.header("x-after", visitor);
@@ -53,6 +66,7 @@ app.use(async (c, next) => {
 });
 
 app.get("/files/*", (c) => c.text(`file ${c.req.path}`, 200, { "cache-control": "max-age=60" }));
+app.get("/endless/*", endless);
 app.post("/:folder/:id/", async (c) => c.text(`saved ${await c.req.text()}`));
 app.get("/:folder/:id/", page);
 
