@@ -20,18 +20,24 @@ impl Leader {
             return None;
         }
         let (cache, host) = (&self.visit.cache, &*self.visit.host);
-        // KV lags by a minute, so it is no help with a key that this isolate knows, if a shard can answer.
-        let known = self.held.borrow().is_some();
-        let skip_kv = matches!(self.errand, Errand::Refresh(_)) || (known && cache.link.is_up(host));
-        if !self.visit.skip_stores.get() {
-            if let Some(ending) = self.look_in(Store::DataCentre, Tier::DataCentre).await {
-                return Some(ending);
-            }
-            if !skip_kv && let Some(ending) = self.look_in(Store::Kv, Tier::Kv).await {
-                return Some(ending);
-            }
+        if self.visit.skip_stores.get() {
+            return self.ask_shield().await;
         }
-        self.ask_shield().await
+        if let Some(ending) = self.look_in(Store::DataCentre, Tier::DataCentre).await {
+            return Some(ending);
+        }
+        // KV lags by a minute, so it is no help to a refresh, and little with any key that this isolate knows.
+        if let Errand::Refresh(_) = self.errand {
+            return self.ask_shield().await;
+        }
+        let kv_first = self.held.borrow().is_none() && cache.link.is_up(host) && cache.stores.gamble_on_kv();
+        if kv_first && let Some(ending) = self.look_in(Store::Kv, Tier::Kv).await {
+            return Some(ending);
+        }
+        match self.ask_shield().await {
+            None if !kv_first && self.lease.get().is_none() => self.look_in(Store::Kv, Tier::Kv).await,
+            ending => ending,
+        }
     }
 
     async fn look_in(&self, store: Store, tier: Tier) -> Option<Ending> {

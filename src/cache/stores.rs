@@ -9,8 +9,11 @@ use crate::{
     policy::{Span, Time},
     telemetry::Telemetry,
 };
-use fnv::FnvHashMap;
-use std::{cell::RefCell, rc::Rc};
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
 
 const READ_TIMEOUT: Span = Span::secs(1);
 const WRITE_TIMEOUT: Span = Span::secs(5);
@@ -20,22 +23,36 @@ const KV_WRITE_GAP: Span = Span(1_100);
 /// KV refuses an `expirationTtl` under 60 seconds, or one that overflows 32 bits.
 const KEEP: (Span, Span) = (Span::secs(60), Span::secs(366 * 86_400));
 
+/// After this many misses in a row, KV is asked once in [`KV_SAMPLE`] times, until it has something again.
+const KV_PATIENCE: u32 = 8;
+const KV_SAMPLE: u32 = 16;
+
 /// One isolate's or shard's view of the stores.
 pub struct Stores {
     telemetry: Rc<Telemetry>,
-    resting: RefCell<FnvHashMap<(Store, &'static str), Time>>,
+    /// The operations that have failed lately, and until when they are left alone.
+    resting: RefCell<Vec<(Store, &'static str, Time)>>,
     kv_written: RefCell<Bounded<Id, Time>>,
+    /// The times that KV was considered since it last had something.
+    kv_dry_spell: Cell<u32>,
 }
 
 impl Stores {
     /// Stores that count their operations in `telemetry`.
     pub fn new(telemetry: Rc<Telemetry>) -> Stores {
-        Stores { telemetry, resting: RefCell::default(), kv_written: RefCell::new(counted(1024)) }
+        Stores {
+            telemetry,
+            resting: RefCell::default(),
+            kv_written: RefCell::new(counted(1024)),
+            kv_dry_spell: Cell::default(),
+        }
     }
 
     fn usable(&self, platform: &dyn Platform, store: Store, operation: &'static str) -> bool {
+        let mut resting = self.resting.borrow_mut();
+        resting.retain(|(.., until)| platform.now() < *until);
         platform.has_store(store)
-            && self.resting.borrow().get(&(store, operation)).is_none_or(|until| platform.now() >= *until)
+            && !resting.iter().any(|(which, what, _)| (*which, *what) == (store, operation))
     }
 
     async fn attempt<T>(
@@ -53,7 +70,7 @@ impl Stores {
             within(platform, timeout, start()).await.unwrap_or_else(|| Err(Fault::new("no answer in time")));
         result
             .inspect_err(|fault| {
-                self.resting.borrow_mut().insert((store, operation), platform.now() + REST);
+                self.resting.borrow_mut().push((store, operation, platform.now() + REST));
                 self.telemetry.failure(platform, name, &format!("{operation}: {}", fault.message));
             })
             .ok()
@@ -61,7 +78,19 @@ impl Stores {
 
     /// The bytes under `id`.
     pub async fn read(&self, platform: &dyn Platform, store: Store, id: Id) -> Option<Blob> {
-        self.attempt(platform, (store, "read", READ_TIMEOUT), || platform.get(store, &id.to_string())).await?
+        let get = || platform.get(store, &id.to_string());
+        let bytes = self.attempt(platform, (store, "read", READ_TIMEOUT), get).await??;
+        if store == Store::Kv {
+            self.kv_dry_spell.set(0);
+        }
+        Some(bytes)
+    }
+
+    /// Whether to ask KV for a key before asking its shard. On a site's long tail KV nearly always misses, and
+    /// a miss adds a trip to the wait and costs as much as three calls to the shard.
+    pub(super) fn gamble_on_kv(&self) -> bool {
+        let spell = self.kv_dry_spell.replace(self.kv_dry_spell.get().wrapping_add(1));
+        spell < KV_PATIENCE || spell.is_multiple_of(KV_SAMPLE)
     }
 
     /// Writes bytes that are of use for `keep`. Says whether they were written.

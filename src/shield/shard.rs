@@ -24,6 +24,11 @@ const TRIP: Span = Span::secs(1);
 /// How long an idle object keeps its memory.
 const KEEPS_MEMORY: Span = Span::secs(10);
 
+/// A KV write and the row that notes it cost as much as this many calls to a shard.
+const KV_WRITE_PRICE: u32 = 40;
+/// What a shard starts with and can save up, so that a quiet one writes for an entry's second reader.
+const KV_SAVINGS: u32 = 2 * KV_WRITE_PRICE;
+
 /// A fill under way, from its first lease to its result.
 struct Fill {
     page: Id,
@@ -55,6 +60,8 @@ pub(super) struct Shard {
     journal: Cell<u64>,
     /// When each URL that held nothing was last written to.
     idle_writes: RefCell<Bounded<Id, Time>>,
+    /// Entries handed out, less the price of the KV writes made.
+    kv_credit: Cell<u32>,
     born: Time,
     next_tidy: Cell<Time>,
 }
@@ -72,6 +79,7 @@ impl Shard {
             last_number,
             journal,
             idle_writes: RefCell::new(counted(4096)),
+            kv_credit: Cell::new(KV_SAVINGS),
             born,
             next_tidy,
         })
@@ -89,6 +97,7 @@ impl Shard {
                 Found::OtherVary(names) => return Ok(Reply::Vary(names).into()),
                 Found::Entry { meta, in_kv } if meta.version > ask.held => {
                     let entry = Entry { meta, body: self.shelf.body(ask.address)? };
+                    self.kv_credit.set(KV_SAVINGS.min(self.kv_credit.get() + 1));
                     if !in_kv {
                         self.write_to_kv(ask.address, &entry, ask.kv_min_ttl);
                     }
@@ -197,15 +206,18 @@ impl Shard {
         forgotten || self.idle_writes.borrow().peek(&page).is_some_and(|written| *written >= started)
     }
 
-    /// A KV write costs ten reads, so it waits until a second reader has asked for the entry.
+    /// Offers KV an entry that a further reader has asked for. A shard spends no more on writes than its readers have
+    /// cost, so when it is busy the writes go to a sample of them, which favours the entries in most demand.
     fn write_to_kv(self: &Rc<Self>, address: Address, entry: &Entry, min_ttl: Span) {
         let host = &self.context.host;
-        let wanted =
-            entry.meta.windows.worth_kv(host.now(), min_ttl) && self.stores.may_write_kv(&**host, address.id);
+        let wanted = self.kv_credit.get() >= KV_WRITE_PRICE
+            && entry.meta.windows.worth_kv(host.now(), min_ttl)
+            && self.stores.may_write_kv(&**host, address.id);
         let version = entry.meta.version;
         if !wanted || self.shelf.set_in_kv(address, version, true).is_err() {
             return;
         }
+        self.kv_credit.set(self.kv_credit.get() - KV_WRITE_PRICE);
         let (shard, entry) = (self.clone(), entry.clone());
         let mut write = Box::pin(async move {
             if !shard.stores.write_entry(&*shard.context.host, Store::Kv, address, &entry).await {

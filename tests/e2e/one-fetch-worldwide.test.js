@@ -70,6 +70,7 @@ test("a URL requested once costs no KV write; a second reader earns it one", asy
   const { kvWrites, objectCalls, rowsWritten, alarmsSet } = await rig.counts();
   t.diagnostic(`32 URLs: ${JSON.stringify({ kvWrites, objectCalls, rowsWritten, alarmsSet })}`);
   assert.equal(kvWrites, 0);
+  await rig.evictObjects();
   await rig.burst(32, `${page.path}0`);
   await rig.settle();
   assert.equal((await rig.counts()).kvWrites, 1);

@@ -16,6 +16,8 @@ for (const shield of [false, true]) {
     async function inKv(script, suffix = "") {
       const page = rig.origin.page(script);
       await visit(rig, page.path + suffix);
+      // A shard that has just started has a write to spend.
+      if (shield) await rig.evictObjects();
       await visit(rig, page.path + suffix, {}, shield ? 1 : 0);
       return page;
     }

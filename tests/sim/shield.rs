@@ -212,3 +212,33 @@ fn a_request_with_credentials_does_not_stop_visitors_with_cookies_from_sharing_a
     world.run(Span::secs(1));
     assert_eq!((fetches(&world), world.totals().answered), (2, 101));
 }
+
+/// Each of `keys` is read in one data centre and then in another.
+fn read_twice(world: &mut World, keys: std::ops::Range<u32>) {
+    keys.for_each(|key| [1, 2].into_iter().for_each(|isolate| _ = get(world, isolate, key)));
+}
+
+#[test]
+fn a_long_tail_costs_few_kv_operations() {
+    let mut config = with_ttl(3600);
+    config.settings.shards = 1;
+    let mut world = World::new(config);
+    read_twice(&mut world, 0..400);
+    let totals = world.totals();
+    assert_eq!(totals.origin_fetches, 400);
+    assert!((10..=14).contains(&totals.kv_writes), "{} writes", totals.kv_writes);
+    assert!((50..=70).contains(&totals.kv_reads), "{} reads", totals.kv_reads);
+}
+
+#[test]
+fn an_isolate_that_gave_up_on_kv_asks_it_once_the_shield_fails_and_then_goes_on_asking() {
+    let mut world = World::new(with_ttl(3600));
+    read_twice(&mut world, 0..3);
+    (100..110).for_each(|key| _ = get(&mut world, 3, key));
+    assert_eq!(get(&mut world, 3, 0).trace, Trace::Hit(Tier::Shield));
+    world.inject(Trouble::Shield(Health::Failing));
+    assert_eq!(get(&mut world, 3, 1).trace, Trace::Hit(Tier::Kv));
+    world.inject(Trouble::Shield(Health::Up));
+    world.run(Span::secs(11));
+    assert_eq!(get(&mut world, 3, 2).trace, Trace::Hit(Tier::Kv));
+}
