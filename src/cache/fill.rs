@@ -129,19 +129,10 @@ impl Leader {
         self.end(Ending::Uncacheable);
     }
 
-    /// One request to the origin, within the time-out, counted.
     pub(super) async fn fetch(&self, ask: Ask, purpose: &'static str) -> Result<Answer, Failure> {
         let Visit { cache, host, lookup, source, .. } = &*self.visit;
-        let sent = host.now();
-        let result = within(&**host, cache.settings.timeout, source.fetch(ask)).await;
-        let result = result.unwrap_or_else(|| Err(Failure::new(Cause::Timeout)));
-        let cause = match &result {
-            Ok(Answer { verdict: Verdict::Outage(failure, _), .. }) | Err(failure) => Some(failure.cause),
-            Ok(_) => None,
-        };
         let purpose = if lookup.account == Account::Origin { purpose } else { "value" };
-        cache.count_origin_request(host, purpose, cause, sent, &lookup.url);
-        result
+        cache.fetch(host, &**source, ask, purpose, &lookup.url).await
     }
 
     fn meta(&self, status: u16, terms: Terms, sent: Time) -> Meta {

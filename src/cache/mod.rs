@@ -39,7 +39,7 @@ pub use value::{Compute, Recipe, Value};
 pub use value_options::ValueOptions;
 
 use crate::{
-    platform::Host,
+    platform::{Host, within},
     policy::{Phase, Time, refresh_is_due},
     settings::Settings,
     shield::{Link, Standing},
@@ -136,6 +136,26 @@ impl Cache {
     pub fn count(&self, trace: Trace) {
         let [outcome, detail] = trace.labels();
         self.telemetry.count(&["requests", outcome, detail]);
+    }
+
+    /// One request for `url` to the origin, within the time-out, counted.
+    pub async fn fetch(
+        &self,
+        host: &Host,
+        source: &dyn Source,
+        ask: Ask,
+        purpose: &'static str,
+        url: &str,
+    ) -> Result<Answer, Failure> {
+        let sent = host.now();
+        let result = within(&**host, self.settings.timeout, source.fetch(ask)).await;
+        let result = result.unwrap_or_else(|| Err(Failure::new(Cause::Timeout)));
+        let cause = match &result {
+            Ok(Answer { verdict: Verdict::Outage(failure, _), .. }) | Err(failure) => Some(failure.cause),
+            Ok(_) => None,
+        };
+        self.count_origin_request(host, purpose, cause, sent, url);
+        result
     }
 
     /// Counts a request for `url` that went to the origin at `sent`, and logs it if it failed.

@@ -5,8 +5,8 @@ use super::{
     conditional, fetcher::Fetcher, forward, range, response::describe_decoded,
 };
 use crate::{
-    cache::{Answer, Ask, Bypass, Cache, Cause, Content, Failure, Held, Lookup, Outcome, Source, Trace},
-    platform::{Body, Host, within},
+    cache::{Answer, Ask, Bypass, Cache, Content, Failure, Held, Lookup, Outcome, Trace},
+    platform::{Body, Host},
     policy::Time,
     shield::Priority,
 };
@@ -82,19 +82,9 @@ impl Proxy {
     /// What the origin allows for a request, from one fetch that is not stored.
     pub async fn probe(&self, host: &Host, request: Rc<dyn Origin>) -> Result<Answer, Failure> {
         let lookup = Target::of_url(&self.cache.settings, request.url()).lookup(Priority::Warm);
-        let (fetcher, sent) = (self.fetcher(host, request, lookup), host.now());
-        let fetch = fetcher.fetch(Ask::Fill { stored: None, anonymous: true });
-        let answer = within(&**host, self.cache.settings.timeout, fetch)
-            .await
-            .unwrap_or_else(|| Err(Failure::new(Cause::Timeout)));
-        self.cache.count_origin_request(
-            host,
-            "probe",
-            answer.as_ref().err().map(|failure| failure.cause),
-            sent,
-            &fetcher.lookup.url,
-        );
-        answer
+        let (fetcher, ask) =
+            (self.fetcher(host, request, lookup), Ask::Fill { stored: None, anonymous: true });
+        self.cache.fetch(host, &*fetcher, ask, "probe", &fetcher.lookup.url).await
     }
 
     fn fetcher(&self, host: &Host, request: Rc<dyn Origin>, lookup: Lookup) -> Rc<Fetcher> {

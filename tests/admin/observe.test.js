@@ -167,6 +167,11 @@ describe("inspect", async () => {
     assert.deepEqual(await probe(session), { status: 200, cacheable: false, reason: "set-cookie" });
   });
 
+  test("counts a probe that the origin fails as a failure", async () => {
+    await ask(rig, `inspect?url=${rig.origin.page({ status: 503 }).path}&probe`);
+    assert.equal((await ask(rig, "stats")).origin_requests.probe["origin-error"], 1);
+  });
+
   test("does not call a body over max_object cacheable", async () => {
     const { path } = rig.origin.page(versioned(LONG, {}, { body: Buffer.alloc((8 << 20) + 1) }));
     const { origin } = await ask(rig, `inspect?url=${path}&probe`);
