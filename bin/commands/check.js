@@ -1,8 +1,9 @@
 import { existsSync, statSync } from "node:fs";
+import { isIP } from "node:net";
 import { join } from "node:path";
 import { Failure, UsageFailure } from "../lib/failure.js";
 import { FLAG, TEXT, parse } from "../lib/options.js";
-import { checkConfig } from "../lib/settings.js";
+import { asText, checkConfig } from "../lib/settings.js";
 import { print, printJson } from "../lib/terminal.js";
 
 export const help = `usage: herdgate check [FILE] [OPTIONS]
@@ -16,6 +17,7 @@ code, before a deploy. It needs wrangler installed, and no network or token.
 
 /** In the order in which wrangler looks for them. */
 const NAMES = ["wrangler.json", "wrangler.jsonc", "wrangler.toml"];
+const VARIABLE_BYTES = 5 << 10;
 
 /** @param {string[]} args */
 export async function run(args) {
@@ -57,6 +59,13 @@ function notes({ env, config: { vars, durable_objects } }) {
   return [
     vars.HERDGATE === undefined && `There is no HERDGATE under vars, so the defaults apply.${inherits}`,
     !hasShield && "HERDGATE_SHIELD is not bound: fills are shared per isolate only, and purges and counters are off.",
+    Buffer.byteLength(asText(vars.HERDGATE) ?? "") > VARIABLE_BYTES && "HERDGATE is over 5 KB, which is Cloudflare's limit for a variable. One rule can list many paths.",
+    isAddress(vars.ORIGIN) && "ORIGIN is an IP address, which works locally but not on Cloudflare. Give the server a DNS name.",
     "HERDGATE_TOKEN" in vars && "HERDGATE_TOKEN is in plain text. Use: npx wrangler secret put HERDGATE_TOKEN",
   ].filter((note) => note !== false);
+}
+
+/** @param {unknown} origin */
+function isAddress(origin) {
+  return isIP(URL.parse(String(origin))?.hostname.replace(/^\[|\]$/g, "") ?? "") !== 0;
 }

@@ -51,6 +51,7 @@ export async function run(args) {
   const { warmed, already_cached, failed } = warming.totals;
   const summary = `Warmed ${counted(warmed, "URL")} at ${site.origin}; ${figure(already_cached)} already cached, ${figure(failed.length)} failed.`;
   if (fatal) throw warmed + already_cached === 0 ? fatal : new Failure(`${fatal.message}\nStopped early. ${summary}`);
+  if (warmed + already_cached + failed.length === 0) throw new Failure("there is nothing to warm: the sitemap lists no page, or only leads back to itself.");
   if (values.json) printJson({ success: failed.length === 0, site: site.origin, ...warming.totals });
   else print(summary);
   return failed.length === 0 ? 0 : 1;

@@ -63,7 +63,7 @@ export async function readDevVars(file) {
 }
 
 /** @param {unknown} value */
-function asText(value) {
+export function asText(value) {
   return typeof value === "string" || value === undefined ? value : JSON.stringify(value);
 }
 

@@ -1,7 +1,7 @@
 //! `POST /_herdgate/warm`.
 //!
 //! One call does a little and returns the rest as `next`: a list of request bodies, which can be sent in any
-//! order or at once. That keeps each call within the Free plan's 50 subrequests, with no state to lose.
+//! order or at once. That keeps each call within the Free plan's subrequests and CPU, with no state to lose.
 
 use super::{
     A_URL, Call, MAX_BODY, Refusal,
@@ -20,7 +20,7 @@ use crate::{
 use serde_json::{Value, json};
 use std::rc::Rc;
 
-/// A fill takes about ten subrequests, and two more for every two seconds that it lasts.
+/// A fill makes about ten calls, and two more for every two seconds that it lasts.
 const BATCH: u32 = 3;
 /// No URL is started once the call has used this much time per URL of its batch, so only one can be slow.
 const TIME_PER_URL: Span = Span(600);
@@ -192,7 +192,9 @@ impl Call<'_> {
         match (status, headers.value("location")) {
             (200, _) => {}
             (300..400, Some(location)) => {
-                return Ok(Listing { urls: vec![redirected(url, location)], is_index: true });
+                let target =
+                    Url::split(url).resolve_on_origin(location).unwrap_or_else(|| location.to_owned());
+                return Ok(Listing { urls: vec![target], is_index: true });
             }
             _ => return Err(Problem::status(status)),
         }
@@ -206,15 +208,5 @@ impl Call<'_> {
             bytes = body.collect(&**self.host, MAX_SITEMAP).await.map_err(unusable)?;
         }
         sitemap::parse(&String::from_utf8_lossy(&bytes.to_vec())).map_err(unusable)
-    }
-}
-
-/// Where a redirect from `url` leads. As a typed URL, a `location` such as `index.xml` would name a host.
-fn redirected(url: &str, location: &str) -> String {
-    let Url { origin, path, .. } = Url::split(url);
-    match location.split(['/', '?']).next().unwrap_or_default() {
-        "" if location.starts_with('?') => [origin, path, location].concat(),
-        first if first.is_empty() || first.contains(':') => location.to_owned(),
-        _ => [origin, path.rsplit_once('/').unwrap_or_default().0, "/", location].concat(),
     }
 }

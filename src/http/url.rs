@@ -49,7 +49,7 @@ impl<'a> Url<'a> {
     }
 
     /// The URL that `reference` names from here, if it is on the same origin.
-    pub(super) fn resolve_on_origin(&self, reference: &str) -> Option<String> {
+    pub(crate) fn resolve_on_origin(&self, reference: &str) -> Option<String> {
         let reference = reference.split('#').next()?;
         let first_segment = reference.split(['/', '?']).next()?;
         if reference.starts_with("//") || first_segment.contains(':') {

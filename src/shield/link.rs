@@ -26,7 +26,9 @@ class_name = "HerdgateShield"
 
 [[migrations]]
 tag = "herdgate-1"
-new_sqlite_classes = ["HerdgateShield"]"#;
+new_sqlite_classes = ["HerdgateShield"]
+
+If the file has [exports] tables, declare the class there in place of the migration."#;
 
 /// One isolate's, or one object's, way to the objects.
 pub struct Link {

@@ -73,6 +73,11 @@ describe("against a Worker", async () => {
     for (const url of samples) assert.equal((await read(url)).cache.stored, true);
   });
 
+  test("warm fails on a sitemap that only leads back to itself", async () => {
+    rig.origin.on("/circle.xml", { status: 301, headers: { location: "/circle.xml" } });
+    await assertFails(herdgate(["warm", "--sitemap", `${site}/circle.xml`]), 1, /leads back to itself/);
+  });
+
   test("warm follows a sitemap index, retries a busy origin, and lists what failed", async () => {
     const pages = rig.origin.page(versioned(LONG));
     const busy = rig.origin.page((call) => (call.n === 1 ? { status: 503 } : versioned(LONG)(call)));
@@ -259,6 +264,14 @@ describe("check, from a package installed in a project", () => {
     assert.equal(status, 0);
     await assertFails(check("--env", "prod"), 1, /no environment "prod"\. It has: bare, live/);
     await assertFails(check("other.jsonc"), 1, /other\.jsonc: ORIGIN is "ftp:/);
+  });
+
+  test("names what works locally and not on Cloudflare", async () => {
+    const rules = Array.from({ length: 200 }, (_, i) => ({ path: `/section-${i}/*`, ttl: 60 }));
+    for (const ORIGIN of ["http://192.0.2.1:8080", "https://[2001:db8::1]/"]) {
+      const { out } = await install({ "wrangler.json": JSON.stringify({ vars: { ORIGIN, HERDGATE: { rules } } }) })();
+      assert.match(out, /HERDGATE is over 5 KB.*\n.*ORIGIN is an IP address/);
+    }
   });
 
   test("passes the repository's own configuration, and says what is missing elsewhere", async () => {

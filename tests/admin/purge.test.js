@@ -7,6 +7,7 @@ import { LAG, LONG, admin, ask, everywhere, journalRecords, passLag, purge, rang
 const rig = await useRig({
   isolates: 6,
   dataCentres: 3,
+  patient: true,
   settings: {
     beta: 0,
     ignore_query: "utm_*",
