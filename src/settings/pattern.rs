@@ -2,7 +2,7 @@
 
 use wildmatch::WildMatchPattern;
 
-/// One pattern. Rules are tried on every hit, so the two common shapes cost one comparison.
+/// One pattern. Rules are tried on every hit, so one with a single `*` costs two comparisons.
 #[derive(Clone, Debug)]
 pub struct Pattern {
     /// What comes before the first `*`.
@@ -13,7 +13,8 @@ pub struct Pattern {
 #[derive(Clone, Debug)]
 enum Rest {
     Nothing,
-    Anything,
+    /// A `*`, then this text.
+    Suffix(String),
     Wild(WildMatchPattern<'*', '\0'>),
 }
 
@@ -23,7 +24,7 @@ impl Pattern {
         let (prefix, rest) = text.split_at(text.find('*').unwrap_or(text.len()));
         let rest = match rest {
             "" => Rest::Nothing,
-            "*" => Rest::Anything,
+            one if !one[1..].contains('*') => Rest::Suffix(one[1..].to_owned()),
             wild => Rest::Wild(WildMatchPattern::new(wild)),
         };
         Pattern { prefix: prefix.to_owned(), rest }
@@ -33,7 +34,7 @@ impl Pattern {
     pub fn matches(&self, text: &str) -> bool {
         text.strip_prefix(&self.prefix).is_some_and(|tail| match &self.rest {
             Rest::Nothing => tail.is_empty(),
-            Rest::Anything => true,
+            Rest::Suffix(suffix) => tail.ends_with(suffix.as_str()),
             Rest::Wild(wild) => wild.matches(tail),
         })
     }

@@ -76,7 +76,7 @@ impl Mark {
                 Mark::Prefix(length, hasher.finish())
             }));
         }
-        marks.sort();
+        marks.sort_unstable();
         marks
     }
 }
