@@ -82,10 +82,15 @@ impl Blob {
     /// The layout of everything stored or sent: a format version (1 byte), the length of the head (4 bytes,
     /// little-endian), the head in postcard, then the body.
     pub fn frame(platform: &dyn Platform, format: u8, head: &impl Serialize, body: &Blob) -> Blob {
+        platform.join(&[Blob::new(Blob::head(format, head)), body.clone()])
+    }
+
+    /// A [frame](Blob::frame) up to its body.
+    pub(crate) fn head(format: u8, head: &impl Serialize) -> Vec<u8> {
         let mut bytes = postcard::to_extend(head, vec![format, 0, 0, 0, 0]).unwrap_or_else(|_| vec![0; 5]);
         let length = (bytes.len() - 5) as u32;
         bytes[1..5].copy_from_slice(&length.to_le_bytes());
-        platform.join(&[Blob::new(bytes), body.clone()])
+        bytes
     }
 
     /// The head and body of a [frame](Blob::frame), unless it is damaged or of another format version.

@@ -5,12 +5,17 @@ use super::{
     instance::Instance,
     js::{self, Thrown},
     request::Handler,
+    respond::Reader,
     runtime::now,
+    serve::serve,
 };
 use crate::{
     cache::{Held, Step, Value, ValueOptions},
     http::Upstream,
+    platform::Blob,
     settings::{Field, Settings},
+    shield::{Admission, Journal, PROTOCOL, Reply},
+    telemetry::Counts,
 };
 use js_sys::{Function, Promise};
 use std::{
@@ -103,6 +108,12 @@ pub fn respond(
     }
 }
 
+/// [`respond`] in front of `ORIGIN`, for a response that no script will read. A large hit then costs one copy fewer.
+#[wasm_bindgen(js_name = respondToRuntime)]
+pub fn respond_to_runtime(request: JsValue, env: &JsValue, context: &JsValue) -> Thrown<JsValue> {
+    serve(Instance::of(env), request.unchecked_into(), context, Reader::Runtime, None::<fn() -> Handler>)
+}
+
 /// `{ kind, bytes }` if the value is a plain hit from memory.
 #[wasm_bindgen(js_name = valueHit)]
 pub fn value_hit(env: &JsValue, key: &str, beta: Option<f64>) -> JsValue {
@@ -161,4 +172,16 @@ pub fn counter(env: &JsValue, context: JsValue, name: String) -> Promise {
     with_cache(env, context, async move |cache| {
         cache.counter(&name).await.map(|value| (value as f64).into()).map_err(throw)
     })
+}
+
+/// What the shield says to each call of a plain miss, for `js/rehearse.js`.
+#[wasm_bindgen(js_name = rehearsalReply)]
+pub fn rehearsal_reply(url: &str) -> Vec<u8> {
+    let reply = match url.rsplit('/').next() {
+        Some("acquire") => Reply::Lease { number: 1, journal: 0 },
+        Some("admit") => Reply::Admission(Admission::Granted),
+        Some("sync") => Reply::Journal(Journal::default(), Counts::new()),
+        _ => Reply::Done,
+    };
+    Blob::head(PROTOCOL, &(&reply, Counts::new()))
 }

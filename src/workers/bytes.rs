@@ -48,8 +48,9 @@ pub(super) fn join(parts: &[Blob]) -> Blob {
 struct Inflow {
     stream: Option<js::Stream>,
     reader: Option<js::Reader>,
-    /// What a stream from the network is read into. Left to itself, it gives a few kilobytes at a time, and
-    /// each chunk costs a round of promises for every client.
+    /// Whether it is from the network. Left to itself, such a stream gives a few kilobytes at a time, and each
+    /// chunk costs a round of promises for every client, so it is read into `scratch`.
+    fetched: bool,
     scratch: Option<Uint8Array>,
 }
 
@@ -58,6 +59,7 @@ const SCRATCH_BYTES: u32 = 64 << 10;
 impl Inflow {
     async fn read(&mut self) -> Thrown<Option<Blob>> {
         if let Some(stream) = self.stream.take() {
+            self.scratch = self.fetched.then(|| Uint8Array::new_with_length(SCRATCH_BYTES));
             self.reader = Some(match self.scratch {
                 Some(_) => stream.get_reader_with(&js::object(&[("mode", &"byob".into())]))?,
                 None => stream.get_reader()?,
@@ -100,17 +102,17 @@ impl Drop for Inflow {
 }
 
 pub(super) fn body(stream: Option<js::Stream>) -> Body {
-    inflow(stream, None)
+    inflow(stream, false)
 }
 
 /// The body of a fetched response. A stream that a script made may not allow the way that this is read.
 pub(super) fn fetched_body(stream: Option<js::Stream>) -> Body {
-    inflow(stream, Some(Uint8Array::new_with_length(SCRATCH_BYTES)))
+    inflow(stream, true)
 }
 
-fn inflow(stream: Option<js::Stream>, scratch: Option<Uint8Array>) -> Body {
+fn inflow(stream: Option<js::Stream>, fetched: bool) -> Body {
     stream.map_or_else(Body::default, |stream| {
-        Body::Stream(Box::new(Inflow { stream: Some(stream), reader: None, scratch }))
+        Body::Stream(Box::new(Inflow { stream: Some(stream), reader: None, fetched, scratch: None }))
     })
 }
 
@@ -142,6 +144,15 @@ pub(super) fn stream(body: Body, length: Option<u64>, context: &js::Context) -> 
         ("expectedLength", &length.map_or(JsValue::UNDEFINED, |length| (length as f64).into())),
     ]);
     js::Stream::new(&methods, &js::object(&[("highWaterMark", &0.into())]))
+}
+
+/// A stream of `chunk` itself, which the runtime sends with a `Content-Length`.
+pub(super) fn one_chunk(chunk: &Uint8Array) -> Thrown<js::Stream> {
+    let mut start = |controller: js::Controller| controller.enqueue(chunk).and_then(|()| controller.close());
+    // The constructor calls `start` before it returns.
+    let start = ScopedClosure::<dyn FnMut(js::Controller) -> Thrown<()>>::borrow_mut(&mut start);
+    let source = js::object(&[("start", start.as_ref()), ("expectedLength", &chunk.length().into())]);
+    js::Stream::new(&source, &JsValue::UNDEFINED)
 }
 
 struct Source {

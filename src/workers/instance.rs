@@ -59,7 +59,7 @@ impl Instance {
         let (cache, bad_settings) = match previous.filter(|previous| previous.source == source) {
             Some(previous) => (previous.cache.clone(), previous.bad_settings.clone()),
             None => {
-                let settings = Settings::from_json(&settings);
+                let settings = check_runtime().and_then(|()| Settings::from_json(&settings));
                 let seed = getrandom::u64().unwrap_or_else(|_| js_sys::Math::random().to_bits());
                 (Cache::new(settings.clone().unwrap_or_default(), &namespace, seed), settings.err())
             }
@@ -77,4 +77,15 @@ impl Instance {
             cache,
         }
     }
+}
+
+/// Without this flag a waiter goes on in its leader's request, and the runtime cancels its own as hung.
+fn check_runtime() -> Result<(), SettingsError> {
+    let flags = js::property(&js::property(&js_sys::global(), "Cloudflare"), "compatibilityFlags");
+    if js::property(&flags, "handle_cross_request_promise_resolution") == JsValue::FALSE {
+        let needs = "Herdgate needs a compatibility_date of 2025-05-05 or later, \
+            without the flag no_handle_cross_request_promise_resolution";
+        return Err(SettingsError(needs.into()));
+    }
+    Ok(())
 }

@@ -166,6 +166,11 @@ extern "C" {
     #[wasm_bindgen(catch, js_namespace = Array, js_name = from)]
     pub(super) fn array_from(iterable: &JsValue) -> Thrown<Array>;
 
+    /// A promise, for callbacks that are plain functions.
+    pub(super) type Thenable;
+    #[wasm_bindgen(method)]
+    pub(super) fn then(this: &Thenable, fulfilled: &JsValue, rejected: &JsValue) -> Promise;
+
     /// A promise and the function that fulfils it.
     pub(super) type Deferred;
     #[wasm_bindgen(js_namespace = Promise, js_name = withResolvers)]

@@ -7,11 +7,13 @@ mod bytes;
 mod durable;
 mod instance;
 mod js;
+mod pass;
 mod request;
 mod respond;
 mod runtime;
 mod serve;
 mod sqlite;
+mod tally;
 mod values;
 
 pub use api::{Error, Herdgate};

@@ -10,6 +10,7 @@ use crate::{
     http::{Fetched, Fields, Headers, Incoming, Origin, Outgoing},
     platform::{Blob, Body, Chunks, Task},
 };
+use js_sys::{Promise, futures::future_to_promise};
 use std::rc::Rc;
 use wasm_bindgen::prelude::*;
 
@@ -105,8 +106,9 @@ impl Drop for Cancel {
 }
 
 thread_local! {
-    /// A negative lifetime skips Cloudflare's own cache without adding `no-cache` to the request.
-    static SKIP_ZONE_CACHE: JsValue = js::object(&[("cacheTtlByStatus", &js::object(&[("100-599", &(-1).into())]))]);
+    /// What the runtime itself sends for `cache: "no-store"`, to skip Cloudflare's own cache. That option also adds
+    /// `no-cache` to the request, and many origins then refuse to answer a revalidation with a 304.
+    static SKIP_ZONE_CACHE: JsValue = js::object(&[("cacheLevel", &"bypass".into()), ("cacheTtl", &(-1).into())]);
 }
 
 impl Client {
@@ -115,8 +117,32 @@ impl Client {
         self.handler.is_some() || self.instance.service.is_some()
     }
 
-    /// The origin's own `Response` to this request, changed as `outgoing` says.
-    pub(super) async fn fetch(&self, outgoing: Outgoing) -> Thrown<js::Response> {
+    /// The origin's own `Response` to this request, changed as `outgoing` says. Dropping a fill cancels it.
+    async fn fetch(&self, outgoing: Outgoing) -> Thrown<js::Response> {
+        let mut cancel = Cancel(outgoing.is_fill.then(js::AbortController::new).transpose()?);
+        let signal = cancel.0.as_ref().map_or(JsValue::UNDEFINED, js::AbortController::signal);
+        let response = match &self.handler {
+            Some(handler) => handler(self.request(&outgoing, &signal)?).await?.unchecked_into(),
+            None => js::settled(self.start(outgoing, &signal)).await?,
+        };
+        cancel.0 = None;
+        Ok(response)
+    }
+
+    /// Sends this request, changed as `outgoing` says, and gives a promise of the origin's own `Response`.
+    pub(super) fn start(&self, outgoing: Outgoing, signal: &JsValue) -> Thrown<Promise> {
+        match (&self.handler, &self.instance.service) {
+            (Some(handler), _) => Ok(future_to_promise(handler(self.request(&outgoing, signal)?))),
+            (None, Some(service)) => service.fetch(&outgoing.url, &self.init(&outgoing, signal)),
+            (None, None) => js::fetch(&outgoing.url, &self.init(&outgoing, signal)),
+        }
+    }
+
+    fn request(&self, outgoing: &Outgoing, signal: &JsValue) -> Thrown<JsValue> {
+        js::Request::new(&outgoing.url, &self.init(outgoing, signal)).map(Into::into)
+    }
+
+    fn init(&self, outgoing: &Outgoing, signal: &JsValue) -> JsValue {
         let view = &self.view;
         let mut headers = js::Headers::copy(&view.headers);
         outgoing.remove.iter().for_each(|name| headers.remove(name));
@@ -126,15 +152,14 @@ impl Client {
         }
         let method = if outgoing.is_fill { "GET" } else { &view.method };
         let body = if matches!(method, "GET" | "HEAD") { None } else { view.request.body() };
-        let mut cancel = Cancel(outgoing.is_fill.then(js::AbortController::new).transpose()?);
         let manual = js::named("manual", JsValue::clone);
-        let init = js::object(&[
+        js::object(&[
             ("method", &js::named(method, JsValue::clone)),
             ("headers", &headers),
             ("body", &body.map_or(JsValue::UNDEFINED, Into::into)),
             ("redirect", &manual),
             ("encodeResponseBody", &manual),
-            ("signal", &cancel.0.as_ref().map_or(JsValue::UNDEFINED, js::AbortController::signal)),
+            ("signal", signal),
             (
                 "cf",
                 &if self.origin_is_script() {
@@ -143,14 +168,7 @@ impl Client {
                     SKIP_ZONE_CACHE.with(JsValue::clone)
                 },
             ),
-        ]);
-        let response: JsValue = match (&self.handler, &self.instance.service) {
-            (Some(handler), _) => handler(js::Request::new(&outgoing.url, &init)?.into()).await?,
-            (None, Some(service)) => js::settled(service.fetch(&outgoing.url, &init)).await?,
-            (None, None) => js::settled(js::fetch(&outgoing.url, &init)).await?,
-        };
-        cancel.0 = None;
-        Ok(response.unchecked_into())
+        ])
     }
 
     /// Logs what a handler threw, as the runtime would have if the cache had not caught it.

@@ -5,11 +5,12 @@ use super::{
     js::{self, Thrown},
 };
 use crate::{
-    cache::{Held, Tier, Trace},
+    cache::{Cause, Held, Tier, Trace},
     http::{Fields, Response, Shape},
     platform::Body,
     policy::Time,
 };
+use js_sys::Uint8Array;
 use wasm_bindgen::prelude::*;
 
 /// The two arguments of `new Response`.
@@ -38,12 +39,32 @@ pub(super) fn respond(response: Response, context: &JsValue) -> Thrown<js::Respo
     js::Response::new(&body, &init)
 }
 
+/// Our error for a response that the runtime refuses to make, as it does for any status over 599.
+pub(super) fn unsendable(status: u16, context: &JsValue) -> Thrown<js::Response> {
+    let text = format!("The origin's answer, with status {status}, cannot be passed on.\n");
+    respond(Response::own(502, "text/plain; charset=utf-8", text, Cause::Error.name()), context)
+}
+
+/// Who gets a response.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reader {
+    /// The runtime, which only sends it.
+    Runtime,
+    /// The user's code, which may change or detach the chunks that it reads.
+    Script,
+}
+
+/// A `Response` keeps a copy of its bytes until it is collected. From this size up, that costs more than a stream.
+const STREAM_FROM: usize = 64 << 10;
+
 /// The arguments for a hit. They hold until `Age` next changes.
 struct Prepared {
     age: i64,
     shape: Shape,
     is_head: bool,
     body: JsValue,
+    /// Whether `body` is bytes that go out as a stream.
+    is_large: bool,
     init: JsValue,
 }
 
@@ -53,6 +74,7 @@ pub(super) fn hit(
     shape: Shape,
     is_head: bool,
     now: Time,
+    reader: Reader,
     context: &JsValue,
 ) -> Thrown<js::Response> {
     let build = |shape: &Shape| Response::new(held.content(), shape, Trace::Hit(Tier::Memory), is_head, now);
@@ -72,9 +94,16 @@ pub(super) fn hit(
             prepared
         }
         _ => {
-            let (body, init) = arguments(build(&shape), context)?;
-            slot.insert(Prepared { age, shape, is_head, body, init })
+            let response = build(&shape);
+            let is_large = matches!(&response.body, Some(Body::Whole(whole)) if whole.len() >= STREAM_FROM);
+            let (body, init) = arguments(response, context)?;
+            slot.insert(Prepared { age, shape, is_head, body, is_large, init })
         }
     };
-    js::Response::new(&prepared.body, &prepared.init)
+    if !prepared.is_large {
+        return js::Response::new(&prepared.body, &prepared.init);
+    }
+    let stored: &Uint8Array = prepared.body.unchecked_ref();
+    let chunk = if reader == Reader::Runtime { stored.clone() } else { Uint8Array::new(stored) };
+    js::Response::new(&bytes::one_chunk(&chunk)?.into(), &prepared.init)
 }

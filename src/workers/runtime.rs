@@ -1,6 +1,6 @@
 //! The [`Platform`] on Workers.
 
-use super::{bytes, js};
+use super::{bytes, js, tally::Tally};
 use crate::{
     platform::{Blob, Fault, Platform, Store, Task},
     policy::{Span, Time},
@@ -11,6 +11,13 @@ use wasm_bindgen::prelude::*;
 
 /// `setTimeout` takes 32 bits.
 const LONGEST_TIMER: Span = Span(i32::MAX as i64);
+
+/// Calls to the Cache API count towards the Free plan's 50 subrequests, which the user's own fetches need.
+const CACHE_CALLS_PER_REQUEST: f64 = 16.0;
+
+thread_local! {
+    static CACHE_CALLS: Tally = Tally::default();
+}
 
 /// The bindings of one Worker.
 pub(super) struct Bindings {
@@ -60,8 +67,21 @@ pub(super) fn fault(thrown: JsValue) -> Fault {
     Fault { message: js::message(&thrown), retryable: !js::property(&thrown, "overloaded").is_truthy() }
 }
 
-/// Cancels a timer, and settles its promise so that what waits on it can be freed.
-struct Timer(js::Deferred, JsValue);
+/// Dropping a timer cancels it, and settles its promise so that what waits on it can be freed.
+pub(super) struct Timer(js::Deferred, JsValue);
+
+impl Timer {
+    pub(super) fn start(span: Span) -> Timer {
+        let deferred = js::deferred();
+        let id = js::set_timeout(&deferred.resolver(), span.clamp(Span::ZERO, LONGEST_TIMER).0 as f64);
+        Timer(deferred, id.unwrap_or_default())
+    }
+
+    /// Gives `undefined` when the time is up.
+    pub(super) fn promise(&self) -> js_sys::Promise {
+        self.0.promise()
+    }
+}
 
 impl Drop for Timer {
     fn drop(&mut self) {
@@ -74,6 +94,7 @@ impl Runtime {
     /// Opens the Cache API, and gives the URL that stands for `key`.
     fn cache(&self, key: &str) -> impl Future<Output = js::Thrown<(js::Cache, String)>> + use<> {
         let url = format!("{}/_herdgate/cache/{key}", self.site.as_deref().unwrap_or_default());
+        CACHE_CALLS.with(|calls| calls.add(&self.context, 1.0));
         let opening = js::open_cache(self.bindings.cache_name());
         async { Ok((js::settled(opening).await?, url)) }
     }
@@ -97,10 +118,8 @@ impl Platform for Runtime {
     }
 
     fn sleep(&self, span: Span) -> Task<'static> {
-        let deferred = js::deferred();
-        let id = js::set_timeout(&deferred.resolver(), span.clamp(Span::ZERO, LONGEST_TIMER).0 as f64);
-        let timer = Timer(deferred, id.unwrap_or_default());
-        Box::pin(async move { drop(JsFuture::from(timer.0.promise()).await) })
+        let timer = Timer::start(span);
+        Box::pin(async move { drop(JsFuture::from(timer.promise()).await) })
     }
 
     /// The runtime runs a promise's continuation in the request that made the promise, whoever resolves it.
@@ -122,7 +141,13 @@ impl Platform for Runtime {
     }
 
     fn has_store(&self, store: Store) -> bool {
-        if store == Store::Kv { self.bindings.kv.is_some() } else { self.site.is_some() }
+        match store {
+            Store::Kv => self.bindings.kv.is_some(),
+            Store::DataCentre => {
+                self.site.is_some()
+                    && CACHE_CALLS.with(|calls| calls.of(&self.context)) < CACHE_CALLS_PER_REQUEST
+            }
+        }
     }
 
     fn get(&self, store: Store, key: &str) -> Task<'static, Result<Option<Blob>, Fault>> {

@@ -3,15 +3,16 @@
 use super::{
     instance::Instance,
     js::{self, Thrown},
+    pass::pass,
     request::{Client, Handler, View},
-    respond::{hit, respond},
+    respond::{Reader, hit, respond, unsendable},
     runtime::{Runtime, now},
 };
 use crate::{
     admin::{self, Refusal},
-    cache::{Bypass, Cause, Failure, Trace},
-    http::{Fields, Incoming, Outgoing, Proxy, Response, Route, Url, outage},
-    platform::{Body, Host, within},
+    cache::Bypass,
+    http::{Fields, Incoming, Proxy, Response, Route, Url},
+    platform::{Body, Host},
 };
 use js_sys::futures::future_to_promise;
 use std::rc::Rc;
@@ -23,6 +24,7 @@ pub(super) fn serve(
     instance: Rc<Instance>,
     request: js::Request,
     context: &JsValue,
+    reader: Reader,
     handler: Option<impl FnOnce() -> Handler>,
 ) -> Thrown<JsValue> {
     let proxy = match (&handler, &instance.origin) {
@@ -43,7 +45,7 @@ pub(super) fn serve(
     };
     let bypass = match route {
         Route::Hit(held, shape) => {
-            return hit(&held, shape, view.method() == "HEAD", now, context).map(Into::into);
+            return hit(&held, shape, view.method() == "HEAD", now, reader, context).map(Into::into);
         }
         Route::Read => None,
         Route::Bypass(bypass) => Some(bypass),
@@ -55,8 +57,14 @@ pub(super) fn serve(
     let context: js::Context = context.clone().unchecked_into();
     let client =
         Rc::new(Client { view, instance, context: context.clone(), handler: handler.map(|make| make()) });
-    let answer =
-        future_to_promise(async move { answer(&proxy, &host, client, bypass).await.map(Into::into) });
+    if let Some(error) = &client.instance.bad_settings {
+        proxy.cache.telemetry.failure(&*host, "settings", &error.0);
+    }
+    let answer = match bypass.filter(|_| !admin::is_admin(&*client) && proxy.refuse_loop(&*client).is_none())
+    {
+        Some(bypass) => pass(proxy, host, client, bypass),
+        None => future_to_promise(async { answer(proxy, host, client).await.map(Into::into) }),
+    };
     // When a client goes away, the runtime abandons its handler without dropping it, unless it is waited for.
     context.wait_until(&answer)?;
     Ok(answer.into())
@@ -65,28 +73,19 @@ pub(super) fn serve(
 /// The platform for one request to `site`.
 pub(super) fn host(instance: &Instance, context: &JsValue, site: Option<&str>) -> Host {
     let (bindings, context) = (instance.bindings.clone(), context.clone().unchecked_into());
-    Rc::new(Runtime { bindings, context, site: site.map(str::to_owned) })
+    Rc::new(Runtime { bindings, context, site: site.filter(|site| !site.is_empty()).map(str::to_owned) })
 }
 
-async fn answer(
-    proxy: &Proxy,
-    host: &Host,
-    client: Rc<Client>,
-    bypass: Option<Bypass>,
-) -> Thrown<js::Response> {
+async fn answer(proxy: Proxy, host: Host, client: Rc<Client>) -> Thrown<js::Response> {
     let Instance { token, bad_settings, .. } = &*client.instance;
-    if let Some(error) = bad_settings {
-        proxy.cache.telemetry.failure(&**host, "settings", &error.0);
-    }
-    let mut response = match (admin::is_admin(&*client), bad_settings, proxy.refuse_loop(&*client), bypass) {
+    let mut response = match (admin::is_admin(&*client), bad_settings, proxy.refuse_loop(&*client)) {
         // With unknown rules, a purge could miss its key and still report success.
-        (true, Some(error), ..) if token.is_in(&*client) => Refusal(503, error.0.clone()).into(),
-        (true, ..) => admin::handle(proxy, host, token, client.clone()).await,
-        (.., Some(looped), _) => looped,
-        (.., Some(bypass)) => return pass(proxy, host, &client, bypass).await,
-        (.., None) => match proxy.serve(host, client.clone()).await {
+        (true, Some(error), _) if token.is_in(&*client) => Refusal(503, error.0.clone()).into(),
+        (true, ..) => admin::handle(&proxy, &host, token, client.clone()).await,
+        (.., Some(looped)) => looped,
+        (.., None) => match proxy.serve(&host, client.clone()).await {
             Ok((response, _)) => response,
-            Err(bypass) => return pass(proxy, host, &client, bypass).await,
+            Err(bypass) => return js::settled(Ok(pass(proxy, host, client, bypass))).await,
         },
     };
     // The runtime ignores a script's `Content-Length`, so scripts that rewrite a body leave the old one on it.
@@ -94,51 +93,5 @@ async fn answer(
         response.headers.remove("content-length");
     }
     let status = response.status;
-    respond(response, &client.context).or_else(|_| unsendable(status, &client))
-}
-
-/// Our error for a response that the runtime refuses to make, as it does for any status over 599.
-fn unsendable(status: u16, client: &Client) -> Thrown<js::Response> {
-    let text = format!("The origin's answer, with status {status}, cannot be passed on.\n");
-    respond(Response::own(502, "text/plain; charset=utf-8", text, Cause::Error.name()), &client.context)
-}
-
-/// Sends a request to the origin as it is. The bodies, and a WebSocket, flow inside the runtime.
-async fn pass(proxy: &Proxy, host: &Host, client: &Client, bypass: Bypass) -> Thrown<js::Response> {
-    let (cache, sent) = (&proxy.cache, host.now());
-    cache.report_if_due(host);
-    cache.count(Trace::Bypassed(bypass));
-    let fetch = client.fetch(Outgoing::as_sent(&proxy.upstream, client));
-    // A write is never timed out: the client would be told that it failed, and the origin might still carry it out.
-    let fetched = match client.method() {
-        "GET" | "HEAD" => within(&**host, cache.settings.timeout, fetch).await,
-        _ => Some(fetch.await),
-    };
-    let result = match fetched {
-        Some(Ok(response)) => Ok(response),
-        Some(Err(thrown)) => {
-            client.report(&thrown);
-            Err(Cause::Unreachable)
-        }
-        None => Err(Cause::Timeout),
-    };
-    let failed = result
-        .as_ref()
-        .map_or_else(|cause| Some(*cause), |response| outage(response.status()).map(|failure| failure.cause));
-    cache.count_origin_request(host, "bypass", failed, sent, client.url());
-    let origin = match result {
-        Ok(origin) => origin,
-        Err(cause) => {
-            return respond(
-                Response::failure(&Failure::new(cause), Trace::Bypassed(bypass)),
-                &client.context,
-            );
-        }
-    };
-    // The headers of a fetched response cannot be changed.
-    let Ok(response) = js::Response::new(&origin.body().map_or(JsValue::NULL, Into::into), &origin) else {
-        return unsendable(origin.status(), client);
-    };
-    proxy.passed(host, client, bypass, response.status(), &mut response.headers());
-    Ok(response)
+    respond(response, &client.context).or_else(|_| unsendable(status, &client.context))
 }

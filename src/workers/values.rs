@@ -1,11 +1,11 @@
 //! Computed values: the Rust API, and the part that the npm package shares with it.
 
-use super::{Error, Herdgate, js, runtime::now};
+use super::{Error, Herdgate, js, runtime::now, tally::Tally};
 use crate::{
     cache::{Cache, Cause, Compute, Held, Recipe, Value, ValueOptions},
     platform::Blob,
 };
-use js_sys::WeakMap;
+
 use serde::{Serialize, de::DeserializeOwned};
 use std::{any::type_name, cell::Cell, fmt::Display, rc::Rc};
 use wasm_bindgen::prelude::*;
@@ -114,7 +114,7 @@ impl Herdgate {
                 })
             })
         });
-        let recipe = Recipe { compute, can_read, nested: Computing::count(&self.context) > 0.0 };
+        let recipe = Recipe { compute, can_read, nested: Computing::is_under_way(&self.context) };
         cache.value(&host, key, options, recipe).await.map_err(|failure| {
             let own = (failure.cause == Cause::Error).then(|| own.0.take()).flatten();
             own.unwrap_or_else(|| Error::new(failure).into())
@@ -179,30 +179,25 @@ impl<E: Display> Drop for OwnError<E> {
 
 thread_local! {
     /// How many closures each request is running.
-    static COMPUTING: WeakMap = WeakMap::new();
+    static COMPUTING: Tally = Tally::default();
 }
 
 /// Marks a request as running a closure, whose own values then need no slot of their own.
 struct Computing(JsValue);
 
 impl Computing {
-    fn count(context: &JsValue) -> f64 {
-        COMPUTING.with(|counts| counts.get(context.unchecked_ref()).as_f64().unwrap_or(0.0))
-    }
-
-    fn add(context: &JsValue, step: f64) {
-        let count = Computing::count(context) + step;
-        COMPUTING.with(|counts| counts.set(context.unchecked_ref(), &count.into()));
+    fn is_under_way(context: &JsValue) -> bool {
+        COMPUTING.with(|closures| closures.of(context)) > 0.0
     }
 
     fn start(context: JsValue) -> Computing {
-        Computing::add(&context, 1.0);
+        COMPUTING.with(|closures| closures.add(&context, 1.0));
         Computing(context)
     }
 }
 
 impl Drop for Computing {
     fn drop(&mut self) {
-        Computing::add(&self.0, -1.0);
+        COMPUTING.with(|closures| closures.add(&self.0, -1.0));
     }
 }

@@ -1,8 +1,11 @@
 // Bodies too large to arrive at once: what they cost, and what a client that leaves does to the others.
 
 import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
 import { test } from "node:test";
+import { gzipSync } from "node:zlib";
 import { barrier, until, useRig } from "../rig/index.js";
+import { visit } from "../rig/scenes.js";
 import { startFleet } from "../soak/fleet.js";
 
 const MiB = 1 << 20;
@@ -18,6 +21,25 @@ test("a large fill is not handled 4 KiB at a time", async () => {
   // Each chunk has a time-out.
   const { timersSet } = await rig.counts();
   assert.ok(timersSet < body.length / 4096 / 2, `${timersSet} timers`);
+});
+
+test("hits either side of the size that goes out as a stream are whole, with their length and coding", async () => {
+  for (const size of [(64 << 10) - 1, 64 << 10, 3 * MiB]) {
+    for (const [coding, body] of [[undefined, randomBytes(size)], ["gzip", gzipSync(randomBytes(size))]]) {
+      const page = rig.origin.page({ headers: { ...headers, ...(coding && { "content-encoding": coding }) }, body });
+      const accepts = { "accept-encoding": "gzip" };
+      await visit(rig, page.path, { headers: accepts });
+      const left = rig.at(0).open(page.path, { headers: accepts });
+      await left.head;
+      left.reset();
+      for (const hit of await rig.burst(3, page.path, { headers: accepts })) {
+        assert.deepEqual([hit.cache.detail, hit.headers["content-length"], hit.headers["content-encoding"]], ["memory", String(body.length), coding]);
+        assert.ok(hit.body.equals(body));
+      }
+      const part = await rig.fetch(page.path, { headers: { ...accepts, range: "bytes=1-" } });
+      assert.ok(part.status === 206 && part.body.equals(body.subarray(1)));
+    }
+  }
 });
 
 test("a client that resets does not hold up a shared download of known length", async () => {

@@ -62,6 +62,20 @@ test("bad settings are logged once, and traffic passes through uncached", async 
   }
 });
 
+test("a runtime that would wake waiters in the wrong request is named, and traffic passes through", async (t) => {
+  const rig = await useRig({ compatibilityFlags: ["no_handle_cross_request_promise_resolution"] }, t);
+  const replies = await rig.burst(8, rig.origin.page({ headers: { "cache-control": "max-age=60" }, body: "ok" }).path);
+  assert.deepEqual(tally(replies, ({ text, cache }) => `${text} ${cache.detail}`), { "ok settings": 8 });
+  await until(() => rig.warnings.some(({ message }) => /compatibility_date/.test(message)), "a log that names the cause");
+});
+
+test("fills and bypassed requests tell Cloudflare to skip its own cache", async (t) => {
+  const rig = await useRig({ shield: false }, t);
+  for (const method of ["GET", "POST"]) {
+    assert.deepEqual((await rig.fetch("/__cf", { method })).json(), { cacheLevel: "bypass", cacheTtl: -1 });
+  }
+});
+
 test("a bad ORIGIN gives an error that names it, and fetches nothing", async (t) => {
   const rig = await useRig({ vars: { ORIGIN: "not a url" } }, t);
   const { status, text } = await rig.fetch("/");
@@ -96,6 +110,14 @@ withAndWithoutShield({ settings: { origin: { timeout: "2s" } } }, (rig) => {
     await until(() => page.calls[1].end, "the abandoned fetch to be closed");
     gate.open();
     assertAll([await write], "done");
+  });
+
+  test("a bypassed read times out too", async () => {
+    const page = rig.origin.page({ body: "late" });
+    const gate = hold(page);
+    const { status, cache } = await rig.fetch(page.path, { headers: { range: "lines=1-2" } });
+    gate.open();
+    assert.deepEqual([status, cache.fwd, cache.detail], [504, "bypass", "origin-timeout"]);
   });
 
   test("a slow origin gives stale where there is some", async () => {

@@ -50,3 +50,14 @@ test("decoded values count against `memory`", async (t) => {
   for (const key of keys) await read(key, 10_000);
   assert.ok(route.calls.length - filled >= 5, `only ${route.calls.length - filled} were evicted`);
 });
+
+test("many cold values in one request leave most of the Free plan's 50 subrequests to the caller", async () => {
+  for (const key of ["one request", "the next"]) {
+    await rig.settle();
+    await rig.resetCounts();
+    assert.deepEqual(await call(rig, "many", { key, count: 40 }), { value: null });
+    await rig.settle();
+    const { cacheReads, cacheWrites } = await rig.counts();
+    assert.equal(cacheReads + cacheWrites, 16);
+  }
+});

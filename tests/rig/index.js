@@ -66,6 +66,8 @@ const DEFAULTS = {
    * journal, which a busy machine can trip: for tests of which tier answers, or of a purge's arrival elsewhere.
    */
   patient: false,
+  /** False sends `fetch()` straight to the `ORIGIN` URL, so that a benchmark does not time inside/gateway.js. */
+  gateway: true,
   /** Opens V8's inspector on loopback, at `rig.miniflare.getInspectorURL()`. */
   inspect: false,
   compatibilityDate: "2026-12-01",

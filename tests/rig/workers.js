@@ -75,7 +75,7 @@ export function workers(options, upstream, kvUrl) {
     },
     dev: {
       cacheAPI: cacheApi,
-      outboundService: { type: "worker", worker: "gateway" },
+      outboundService: options.gateway ? { type: "worker", worker: "gateway" } : undefined,
       unsafeDirectSockets: [{ host: "127.0.0.1", port: 0 }],
     },
   });

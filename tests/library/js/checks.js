@@ -137,6 +137,19 @@ export const checks = {
     for (const [call, message] of cases) await assert.rejects(call, { message });
   },
 
+  async "a caller that changes the chunks of a large page does not change the next caller's"({ cache }) {
+    const page = () => new Response(new Uint8Array(1 << 20).fill(7), { headers: { "cache-control": "max-age=60" } });
+    for (let i = 0; i < 4; i++) {
+      const response = await cache.cache(new Request("https://example.test/large"), page);
+      let length = 0;
+      for await (const chunk of response.body) {
+        assert.ok(chunk.every((byte) => byte === 7), `call ${i}`);
+        length += chunk.fill(0).length;
+      }
+      assert.equal(length, 1 << 20);
+    }
+  },
+
   async "a handler that is wrapped twice does not wait for itself"({ cache }) {
     const page = () => new Response("page", { headers: { "cache-control": "max-age=60" } });
     const response = await cache.cache(new Request("https://example.test/twice"), (sent) => cache.cache(sent, page));

@@ -31,6 +31,9 @@ const calls = {
   increment: (cache, { name, ...step }) => cache.increment(name, step),
   counter: (cache, { name }) => cache.counter(name),
   check: (cache, { name }, env, ctx) => checks[name]({ cache, key: name, env, ctx, Herdgate }),
+  many: async (cache, { key, count }) => {
+    for (let n = 0; n < count; n++) await cache.value(`${key} ${n}`, { ttl: 60 }, () => n);
+  },
   /** An array of `size` objects. */
   large: async (cache, { key, size, path }, env) => {
     const compute = async () => (await origin(env, path), Array.from({ length: size }, (_, n) => ({ n })));

@@ -1,0 +1,12 @@
+// `herdgate/worker`. Other code may wrap this Worker and change the chunks that it reads, so unlike worker.js it
+// never lends a stored body.
+
+import "./rehearse.js";
+import { respond } from "./wasm.js";
+
+export { HerdgateShield } from "./wasm.js";
+
+export default {
+  /** @type {(request: Request, env: object, ctx: object) => Response | Promise<Response>} */
+  fetch: (request, env, ctx) => respond(request, env, ctx),
+};
