@@ -12,10 +12,10 @@ export const { inLanes } = await import(String(new URL("../tests/rig/scenes.js",
 /** @type {Record<string, { worker?: string, stale?: boolean, vars?: object, options?: object }>} */
 const CONTENDERS = {
   Herdgate: {},
-  "Herdgate, no KV bound": { options: { kv: false } },
+  "Herdgate, where the Cache API does nothing": { options: { cacheApi: false } },
   "floor (bytes)": { worker: "floor", vars: { BODY: "bytes" } },
-  "floor (blob)": { worker: "floor", vars: { BODY: "blob" } },
   "floor (text)": { worker: "floor", vars: { BODY: "text" } },
+  "floor (stream)": { worker: "floor", vars: { BODY: "stream" } },
   forward: { worker: "forward" },
   gateway: { worker: "gateway" },
   ocache: { worker: "ocache" },
@@ -27,7 +27,7 @@ const CONTENDERS = {
 
 export const KV_PEERS = ["ocache", "ocache + SWR", "cachified", "cachified + SWR"];
 export const PEERS = [...KV_PEERS, "hono/cache"];
-export const FLOORS = ["floor (bytes)", "floor (blob)", "floor (text)"];
+export const FLOORS = ["floor (bytes)", "floor (text)", "floor (stream)"];
 
 /**
  * Starts a contender. The peers take their lifetime from `ttl`; Herdgate and hono/cache read the origin's.
@@ -35,7 +35,8 @@ export const FLOORS = ["floor (bytes)", "floor (blob)", "floor (text)"];
  * @param {{ ttl?: number } & Record<string, unknown>} rigOptions
  * @returns {Promise<Rig>}
  */
-export async function start(name, { ttl = 3600, ...rigOptions }) {
+export async function start(name, { ttl = 3600, ...given }) {
+  const rigOptions = { gateway: false, ...given };
   const { worker, stale, vars, options } = CONTENDERS[name];
   if (!worker) return startRig({ ...rigOptions, ...options });
   const bundle = join(targetDir, "bench", worker, "worker.js");

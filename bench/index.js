@@ -3,14 +3,15 @@
 import { availableParallelism, cpus, type } from "node:os";
 import { buildWorker } from "../scripts/lib/build.js";
 import { Failure } from "../scripts/lib/process.js";
-import { fleet, tail } from "./fleet.js";
-import { miss, operations, startup } from "./latency.js";
+import { budget, fleet, tail } from "./fleet.js";
+import { miss, operations } from "./latency.js";
 import { markdown, publish } from "./report.js";
+import { startup } from "./startup.js";
 import { bypass, hits, kinds } from "./throughput.js";
 import { values } from "./values.js";
 
 /** @type {Record<string, () => Promise<import("./report.js").Table | import("./report.js").Table[]>>} */
-const PARTS = { hits, kinds, bypass, miss, fleet, tail, operations, values, startup };
+const PARTS = { hits, kinds, bypass, miss, fleet, tail, budget, operations, values, startup };
 
 try {
   const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);

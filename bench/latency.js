@@ -1,10 +1,6 @@
 // How long single operations take, one at a time, from a client on loopback.
 
-import { execFileSync } from "node:child_process";
-import { readFileSync, readdirSync } from "node:fs";
-import { join } from "node:path";
-import { gzipSync } from "node:zlib";
-import { root, say } from "../scripts/lib/process.js";
+import { say } from "../scripts/lib/process.js";
 import { PEERS, inLanes, page, start, using } from "./contenders.js";
 import { median } from "./report.js";
 
@@ -12,7 +8,7 @@ import { median } from "./report.js";
 /** @typedef {import("./report.js").Table} Table */
 
 /** Lets one request's background work end before the next is timed. */
-const pause = () => new Promise((resolve) => setTimeout(resolve, 15));
+export const pause = () => new Promise((resolve) => setTimeout(resolve, 15));
 
 /**
  * The median time of `work`, in milliseconds.
@@ -107,43 +103,4 @@ export async function operations() {
     await row("Reading 1 counter", 1, (count) => timed(21, (run) => inLanes(count, count, (/** @type {number} */ i) => admin(rig, `counters/${count}-${run}-${i}`))));
   });
   return { name: "operations", rows };
-}
-
-/** The CPU time so far, in milliseconds, of the main thread of the one workerd that this process has started. */
-function workerdCpu() {
-  const pid = execFileSync("pgrep", ["-P", String(process.pid), "workerd"], { encoding: "utf8" }).trim();
-  return Number(readFileSync(`/proc/${pid}/schedstat`, "utf8").split(" ")[0]) / 1e6;
-}
-
-/**
- * The CPU that a new workerd spends on its first request, which is a miss.
- * @param {string} name
- * @param {object} options
- */
-async function firstRequest(name, options) {
-  const times = [];
-  for (let run = 0; run < 7; run++) {
-    times.push(await using(name, { bare: true, ...options }, async (rig) => {
-      rig.origin.on("/*", page(2048, 3600));
-      const before = workerdCpu();
-      await rig.fetch("/");
-      await pause();
-      return workerdCpu() - before;
-    }));
-  }
-  return median(times);
-}
-
-/** @returns {Promise<Table>} */
-export async function startup() {
-  say("start-up");
-  const files = readdirSync(join(root, "dist")).map((file) => readFileSync(join(root, "dist", file)));
-  /** @type {Table["rows"]} */
-  const rows = [["", "Measured"], ["Production bundle, gzipped", `${Math.round(gzipSync(Buffer.concat(files)).length / 1000)} KB`]];
-  if (process.platform === "linux") {
-    const alone = { shield: false, kv: false, cacheApi: false };
-    rows.push(["CPU of the first request: a Worker that only forwards", `${(await firstRequest("forward", alone)).toFixed(1)} ms`]);
-    rows.push(["CPU of the first request: Herdgate, with no store or shield in the process", `${(await firstRequest("Herdgate", alone)).toFixed(1)} ms`]);
-  }
-  return { name: "startup", rows };
 }

@@ -12,7 +12,7 @@ export const median = (values) => values.toSorted((a, b) => a - b)[values.length
 /** @param {number} share */
 export const percent = (share) => `${Math.round(share * 100)}%`;
 /** @param {string | number} cell */
-const format = (cell) => (typeof cell === "string" ? cell : cell.toLocaleString("en", cell >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 }));
+export const format = (cell) => (typeof cell === "string" ? cell : cell.toLocaleString("en", cell >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 }));
 
 /** @param {Table} table */
 export function markdown({ rows: [heading, ...rows] }) {

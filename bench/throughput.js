@@ -7,7 +7,7 @@ import { promisify } from "node:util";
 import { Failure, root, say } from "../scripts/lib/process.js";
 import { targetDir } from "../scripts/lib/stamp.js";
 import { FLOORS, PEERS, inLanes, page, start, zipf } from "./contenders.js";
-import { median, percent } from "./report.js";
+import { format, median, percent } from "./report.js";
 
 /** @typedef {import("./contenders.js").Rig} Rig */
 /**
@@ -20,10 +20,15 @@ import { median, percent } from "./report.js";
  * @property {object} [settings]
  * @property {number} [status]
  * @property {string[]} [paths]
+ * @property {number} [warmUp] Milliseconds of load before the rounds, since the runtime optimises code as it runs.
  * @property {(rig: Rig) => Promise<unknown>} [prepare] Runs on Herdgate once it is warm.
  */
 
-const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 5);
+// Speed differs from one process to the next, and drifts from second to second. So each heat starts new
+// processes, and the turns are short.
+const HEATS = Number(process.env.BENCH_HEATS ?? 3);
+const ROUNDS = 11;
+const TURN_MS = 250;
 const BROWSER = {
   "user-agent": "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/156.0.0.0 Safari/537.36",
   accept: "text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,*/*;q=0.8",
@@ -71,14 +76,18 @@ const KINDS = [
 ];
 
 /**
+ * The requests a second over `ms`. wrk counts in whole seconds, so it is interrupted instead.
  * @param {Rig} rig
  * @param {Record<string, string>} headers
  * @param {string} pathsFile
+ * @param {number} ms
  */
-async function wrk(rig, headers, pathsFile) {
-  const flags = Object.entries({ host: rig.options.host, ...headers }).flatMap(([name, value]) => ["-H", `${name === "host" ? "Host" : name}: ${value}`]);
-  const args = ["-t1", "-c16", "-d1s", "-s", join(root, "bench/load.lua"), ...flags, rig.at(0).url, "--", pathsFile];
-  const { stdout } = await promisify(execFile)("wrk", args).catch((error) => {
+async function wrk(rig, headers, pathsFile, ms) {
+  const flags = Object.entries({ Host: rig.options.host, ...headers }).flatMap(([name, value]) => ["-H", `${name}: ${value}`]);
+  const args = ["-t1", "-c16", "-d60s", "-s", join(root, "bench/load.lua"), ...flags, rig.at(0).url, "--", pathsFile, String(Math.random())];
+  const running = promisify(execFile)("wrk", args);
+  running.child.stderr?.once("data", () => setTimeout(() => running.child.kill("SIGINT"), ms));
+  const { stdout } = await running.catch((error) => {
     throw error.code === "ENOENT" ? new Failure("this needs wrk: apt-get install wrk, or brew install wrk") : error;
   });
   if (/Non-2xx|Socket errors/.test(stdout)) throw new Error(`requests failed under load:\n${stdout}`);
@@ -86,13 +95,12 @@ async function wrk(rig, headers, pathsFile) {
 }
 
 /**
- * Each contender's requests a second, and Herdgate's share of the best of `baselines`, as medians over rounds.
+ * Starts the contenders, and gives each one's requests a second in each round.
  * @param {Scenario} scenario
- * @param {string[]} baselines
+ * @param {string[]} names
  */
-async function race(scenario, baselines) {
-  const { rivals = baselines, size = 2048, request, response, settings, status = 200, paths = [PATH] } = scenario;
-  say(`throughput: ${scenario.name}`);
+async function heat(scenario, names) {
+  const { size = 2048, request, response, settings, status = 200, paths = [PATH], warmUp = 2500 } = scenario;
   const headers = { ...BROWSER, ...request };
   const pathsFile = join(targetDir, "bench-paths.txt");
   writeFileSync(pathsFile, paths.join("\n"));
@@ -100,7 +108,7 @@ async function race(scenario, baselines) {
   /** @type {Map<string, Rig>} */
   const rigs = new Map();
   try {
-    for (const name of ["Herdgate", ...rivals]) {
+    for (const name of names) {
       const rig = await start(name, { bare: true, settings });
       rigs.set(name, rig);
       rig.origin.on("/*", (/** @type {{ headers: Record<string, string> }} */ call) => {
@@ -115,23 +123,35 @@ async function race(scenario, baselines) {
         if (reply.status !== status || (status === 200 && reply.text !== answer.body)) throw new Error(`${name} gave a wrong answer: ${reply.status}`);
       });
       if (name === "Herdgate") await scenario.prepare?.(rig);
-      // The runtime optimises hot code as it runs.
-      await wrk(rig, headers, pathsFile);
-      await wrk(rig, headers, pathsFile);
+      await wrk(rig, headers, pathsFile, warmUp);
     }
     /** @type {Record<string, number>[]} */
     const rounds = [];
     for (let round = 0; round < ROUNDS; round++) {
       const order = round % 2 ? [...rigs].reverse() : [...rigs];
       rounds.push({});
-      for (const [name, rig] of order) rounds[round][name] = await wrk(rig, headers, pathsFile);
+      for (const [name, rig] of order) rounds[round][name] = await wrk(rig, headers, pathsFile, TURN_MS);
     }
-    const rate = (/** @type {string} */ name) => median(rounds.map((round) => round[name]));
-    const [best] = baselines.toSorted((a, b) => rate(b) - rate(a));
-    return { rate, baseline: rate(best), share: median(rounds.map((round) => round.Herdgate / round[best])) };
+    return rounds;
   } finally {
     await Promise.all([...rigs.values()].map((rig) => rig.close()));
   }
+}
+
+/**
+ * Each contender's requests a second, and Herdgate's share of the best of `baselines`, as medians over rounds.
+ * @param {Scenario} scenario
+ * @param {string[]} baselines
+ */
+async function race(scenario, baselines) {
+  say(`throughput: ${scenario.name}`);
+  /** @type {Record<string, number>[]} */
+  const rounds = [];
+  for (let i = 0; i < HEATS; i++) rounds.push(...(await heat(scenario, ["Herdgate", ...(scenario.rivals ?? baselines)])));
+  const rate = (/** @type {string} */ name) => median(rounds.map((round) => round[name]));
+  const [best] = baselines.toSorted((a, b) => rate(b) - rate(a));
+  const share = (name = "Herdgate") => percent(median(rounds.map((round) => round[name] / round[best])));
+  return { rate, baseline: rate(best), share };
 }
 
 /** @returns {Promise<import("./report.js").Table>} */
@@ -146,7 +166,7 @@ export async function hits() {
     rows: [
       ["Requests a second", ...SIZES.map(({ name }) => name)],
       ...rates.map(([name, values]) => [name, ...values]),
-      ["**Herdgate's share of the floor**", ...results.map(({ share }) => `**${percent(share)}**`)],
+      ["**Herdgate's share of the floor**", ...results.map(({ share }) => `**${share()}**`)],
     ],
     plot: { title: "Hits a second on one isolate, 2 KB body", bars: rates.map(([name, [small]]) => [name, small]) },
   };
@@ -157,7 +177,7 @@ export async function kinds() {
   const rows = [];
   for (const scenario of KINDS) {
     const { rate, baseline, share } = await race(scenario, ["floor (bytes)"]);
-    rows.push([scenario.name, rate("Herdgate"), baseline, percent(share)]);
+    rows.push([scenario.name, rate("Herdgate"), baseline, share()]);
   }
   return { name: "kinds", rows: [["Kind of hit", "Herdgate", "Floor", "Share"], ...rows] };
 }
@@ -170,8 +190,8 @@ export async function bypass() {
     { name: "Bypassed by a rule, 100 KB", size: 100_000, settings: { bypass: true } },
     { name: "`Cache-Control: private`, 2 KB", response: { "cache-control": "private" } },
   ]) {
-    const { rate, baseline, share } = await race({ ...scenario, rivals: ["forward", "gateway"] }, ["forward"]);
-    rows.push([scenario.name, rate("Herdgate"), rate("gateway"), baseline, percent(share)]);
+    const { rate, baseline, share } = await race({ ...scenario, warmUp: 6000, rivals: ["forward", "gateway"] }, ["forward"]);
+    rows.push([scenario.name, baseline, `${format(rate("gateway"))} (${share("gateway")})`, `${format(rate("Herdgate"))} (${share()})`]);
   }
-  return { name: "bypass", rows: [["Requests a second", "Herdgate", "JavaScript gateway", "Only forwards", "Herdgate's share of that"], ...rows] };
+  return { name: "bypass", rows: [["Requests a second", "Only forwards", "JavaScript gateway", "Herdgate"], ...rows] };
 }

@@ -5,13 +5,24 @@ import { forward } from "./shared.js";
 /** @type {Map<string, { body: BodyInit | null, init: ResponseInit }>} */
 const responses = new Map();
 
-/** @type {ExportedHandler<import("./shared.js").Env & { BODY: "bytes" | "blob" | "text" }>} */
+/** @param {any} bytes */
+function stream(bytes) {
+  return new ReadableStream({
+    expectedLength: bytes.length,
+    start(controller) {
+      controller.enqueue(bytes);
+      controller.close();
+    },
+  });
+}
+
+/** @type {ExportedHandler<import("./shared.js").Env & { BODY: "bytes" | "text" | "stream" }>} */
 export default {
   fetch(request, env) {
     const known = responses.get(request.url);
-    if (known) return new Response(known.body, known.init);
+    if (known) return new Response(env.BODY === "stream" ? stream(known.body) : known.body, known.init);
     return forward(request, env).then(async (response) => {
-      const body = response.status === 304 ? null : await response[env.BODY]();
+      const body = response.status === 304 ? null : await response[env.BODY === "stream" ? "bytes" : env.BODY]();
       const init = { status: response.status, headers: new Headers(response.headers) };
       for (const name of ["connection", "keep-alive", "content-length", "cache-tag"]) init.headers.delete(name);
       responses.set(request.url, { body, init });
