@@ -192,8 +192,9 @@ impl Call<'_> {
         match (status, headers.value("location")) {
             (200, _) => {}
             (300..400, Some(location)) => {
-                let target =
-                    Url::split(url).resolve_on_origin(location).unwrap_or_else(|| location.to_owned());
+                let is_relative = Url::split(location).scheme().is_empty();
+                let resolved = Url::split(url).resolve_on_origin(location).filter(|_| is_relative);
+                let target = resolved.unwrap_or_else(|| location.to_owned());
                 return Ok(Listing { urls: vec![target], is_index: true });
             }
             _ => return Err(Problem::status(status)),

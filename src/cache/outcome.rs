@@ -160,6 +160,11 @@ impl Failure {
         Failure { cause, message: message.to_owned(), retry_after: None }
     }
 
+    /// The refusal of a fill that found no slot in time.
+    pub(crate) fn over_budget() -> Failure {
+        Failure::new(Cause::OverBudget).retry_after(Span::secs(2))
+    }
+
     /// The same failure, with a time to wait.
     pub fn retry_after(self, span: Span) -> Failure {
         Failure { retry_after: Some(span), ..self }

@@ -181,7 +181,7 @@ impl Cache {
         })
     }
 
-    fn shared_copy_id(&self) -> Id {
+    fn shared_copy_id() -> Id {
         Id::of(&["journal"])
     }
 
@@ -191,7 +191,7 @@ impl Cache {
         if self.report_is_due(host.now()) {
             return false;
         }
-        let read = self.stores.read(&**host, Store::DataCentre, self.shared_copy_id());
+        let read = self.stores.read(&**host, Store::DataCentre, Cache::shared_copy_id());
         let bytes = crate::platform::within(&**host, HOLD_READS.times(0.2), read).await.flatten();
         let copy = bytes.and_then(|bytes| bytes.unframe::<(Time, Journal)>(PROTOCOL));
         let Some(((as_of, journal), _)) = copy else { return false };
@@ -237,7 +237,10 @@ impl Cache {
         let copy = Blob::frame(&**host, PROTOCOL, &(as_of, &*self.purges.journal.borrow()), &Blob::default());
         let (cache, task_host) = (self.clone(), host.clone());
         host.spawn(Box::pin(async move {
-            cache.stores.write(&*task_host, Store::DataCentre, cache.shared_copy_id(), copy, COPY_KEPT).await;
+            cache
+                .stores
+                .write(&*task_host, Store::DataCentre, Cache::shared_copy_id(), copy, COPY_KEPT)
+                .await;
         }));
     }
 

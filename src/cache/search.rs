@@ -31,13 +31,17 @@ impl Leader {
             return self.ask_shield().await;
         }
         let kv_first = self.held.borrow().is_none() && cache.link.is_up(host) && cache.stores.gamble_on_kv();
-        if kv_first && let Some(ending) = self.look_in(Store::Kv, Tier::Kv).await {
+        if kv_first && let Some(ending) = self.look_in_kv().await {
             return Some(ending);
         }
         match self.ask_shield().await {
-            None if !kv_first && self.lease.get().is_none() => self.look_in(Store::Kv, Tier::Kv).await,
+            None if !kv_first && self.lease.get().is_none() => self.look_in_kv().await,
             ending => ending,
         }
+    }
+
+    async fn look_in_kv(&self) -> Option<Ending> {
+        self.look_in(Store::Kv, Tier::Kv).await.inspect(|_| self.visit.cache.stores.kv_paid_off())
     }
 
     async fn look_in(&self, store: Store, tier: Tier) -> Option<Ending> {

@@ -1,10 +1,7 @@
 //! A leader's slot in the origin budget: the shield's, or this isolate's own while there is no shield.
 
 use super::{Account, Ask, Cause, Failure, Lookup, Verdict, leader::Leader};
-use crate::{
-    policy::Span,
-    shield::{Admission, Admit, Gate, Limits, Name, Reply, Report, Request},
-};
+use crate::shield::{Admission, Admit, Gate, Limits, Name, Reply, Report, Request};
 
 /// How many fills of one isolate wait at the shield's budget, for clients and again for background work. The rest
 /// wait in the isolate. Otherwise a large purge would overload that object, and a failed call lifts the fleet's cap.
@@ -73,7 +70,7 @@ impl Leader {
                 Admission::Wait if !self.is_urgent() => break Denied::Yielded,
                 Admission::Wait if host.now() < deadline => {}
                 Admission::Wait => {
-                    break Denied::Refused(Failure::new(Cause::OverBudget).retry_after(Span::secs(2)));
+                    break Denied::Refused(Failure::over_budget());
                 }
                 Admission::Refused(failure) if self.is_urgent() || failure.cause == Cause::BreakerOpen => {
                     break Denied::Refused(failure);

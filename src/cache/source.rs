@@ -1,13 +1,7 @@
 //! What the read path asks of the thing that it caches: an HTTP origin, or a closure.
 
 use super::{Content, Entry, Failure, Held, Identity, Reason};
-use crate::{
-    http::Headers,
-    platform::Task,
-    policy::{Lifetime, Span},
-    settings::Rule,
-    shield::Priority,
-};
+use crate::{http::Headers, platform::Task, policy::Lifetime, settings::Rule, shield::Priority};
 use std::rc::Rc;
 
 /// What one request looks for.
@@ -135,11 +129,4 @@ pub struct Terms {
     pub vary: Vec<String>,
     /// The tags that purge it.
     pub tags: Vec<String>,
-}
-
-impl Terms {
-    /// Whether it can ever be served without asking the origin.
-    pub fn is_servable(&self) -> bool {
-        self.lifetime.fresh + self.lifetime.stale_while_revalidate > Span::ZERO
-    }
 }

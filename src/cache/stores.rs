@@ -9,7 +9,6 @@ use crate::{
     policy::{Span, Time},
     telemetry::Telemetry,
 };
-
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,
@@ -33,7 +32,7 @@ pub struct Stores {
     /// The operations that have failed lately, and until when they are left alone.
     resting: RefCell<Vec<(Store, &'static str, Time)>>,
     kv_written: RefCell<Bounded<Id, Time>>,
-    /// The times that KV was considered since it last had something.
+    /// The times that KV was considered since it last paid off.
     kv_dry_spell: Cell<u32>,
 }
 
@@ -52,6 +51,8 @@ impl Stores {
         let mut resting = self.resting.borrow_mut();
         resting.retain(|(.., until)| platform.now() < *until);
         platform.has_store(store)
+            // Going without a read or a write costs only time. Going without a delete would leave an old copy.
+            && (operation == "delete" || !platform.has_spent(store))
             && !resting.iter().any(|(which, what, _)| (*which, *what) == (store, operation))
     }
 
@@ -79,11 +80,7 @@ impl Stores {
     /// The bytes under `id`.
     pub async fn read(&self, platform: &dyn Platform, store: Store, id: Id) -> Option<Blob> {
         let get = || platform.get(store, &id.to_string());
-        let bytes = self.attempt(platform, (store, "read", READ_TIMEOUT), get).await??;
-        if store == Store::Kv {
-            self.kv_dry_spell.set(0);
-        }
-        Some(bytes)
+        self.attempt(platform, (store, "read", READ_TIMEOUT), get).await?
     }
 
     /// Whether to ask KV for a key before asking its shard. On a site's long tail KV nearly always misses, and
@@ -91,6 +88,11 @@ impl Stores {
     pub(super) fn gamble_on_kv(&self) -> bool {
         let spell = self.kv_dry_spell.replace(self.kv_dry_spell.get().wrapping_add(1));
         spell < KV_PATIENCE || spell.is_multiple_of(KV_SAMPLE)
+    }
+
+    /// Notes that KV had something that could be served.
+    pub(super) fn kv_paid_off(&self) {
+        self.kv_dry_spell.set(0);
     }
 
     /// Writes bytes that are of use for `keep`. Says whether they were written.

@@ -103,7 +103,7 @@ impl Source for Closure {
                 body: Body::Whole(bytes),
                 windows: None,
             };
-            let verdict = if terms.is_servable() {
+            let verdict = if terms.lifetime.is_servable() {
                 Verdict::Shared(terms)
             } else {
                 Verdict::Uncacheable(Reason::NoCache, None)

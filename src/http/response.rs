@@ -145,12 +145,11 @@ impl Response {
         };
         let mut response =
             Response::own(status, "text/plain; charset=utf-8", format!("{failure}\n"), failure.cause.name());
-        response.headers.set("cache-status", &cache_status(trace, None));
-        if let Trace::Bypassed(_) = trace {
-            response
-                .headers
-                .set("cache-status", &format!("herdgate; fwd=bypass; detail={}", failure.cause.name()));
-        }
+        let why = match trace {
+            Trace::Bypassed(_) => format!("herdgate; fwd=bypass; detail={}", failure.cause.name()),
+            _ => cache_status(trace, None),
+        };
+        response.headers.set("cache-status", &why);
         if retry_after.is_some() || status == 503 {
             response.headers.set("retry-after", &retry_after.map_or(1, Span::ceil_secs).to_string());
         }

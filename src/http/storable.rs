@@ -47,12 +47,15 @@ pub fn judge(exchange: Exchange<'_>) -> Verdict {
                 .headers
                 .value("retry-after")
                 .and_then(|text| parse_retry_after(text, exchange.received));
-            Verdict::Outage(Failure { retry_after, ..failure }, terms.ok().filter(Terms::is_servable))
+            Verdict::Outage(
+                Failure { retry_after, ..failure },
+                terms.ok().filter(|terms| terms.lifetime.is_servable()),
+            )
         }
         (None, _) if matches!(exchange.status, 206 | 304 | 412 | 416) => {
             Verdict::Inconclusive(Reason::Status)
         }
-        (None, Ok(terms)) if terms.is_servable() => Verdict::Shared(terms),
+        (None, Ok(terms)) if terms.lifetime.is_servable() => Verdict::Shared(terms),
         (None, Ok(terms)) => {
             let useful =
                 terms.lifetime.revalidates || Directives::of(exchange.headers).stale_if_error.is_some();
@@ -89,10 +92,9 @@ fn terms(exchange: Exchange<'_>) -> Result<Terms, Reason> {
         _ => None,
     };
     let lifetime = lifetime(stated.or(guessed).ok_or(Reason::NoLifetime)?, &directives, exchange);
-    let servable = lifetime.fresh + lifetime.stale_while_revalidate > Span::ZERO;
     let open_to = match () {
         // Neither the operator's guess nor "always ask" is the origin's word that every visitor sees the same.
-        () if stated.is_none() || !servable => Identity::Anonymous,
+        () if stated.is_none() || !lifetime.is_servable() => Identity::Anonymous,
         // RFC 9111 section 3.5.
         () if directives.public || directives.must_revalidate || directives.s_maxage.is_some() => {
             Identity::Credentials
@@ -101,7 +103,7 @@ fn terms(exchange: Exchange<'_>) -> Result<Terms, Reason> {
     };
     match identity {
         _ if identity <= open_to => {}
-        _ if !servable => return Err(Reason::NoCache),
+        _ if !lifetime.is_servable() => return Err(Reason::NoCache),
         Identity::Credentials => return Err(Reason::Credentials),
         Identity::Cookies | Identity::Anonymous => return Err(Reason::Cookies),
     }

@@ -57,6 +57,10 @@ pub trait Platform {
     fn join(&self, parts: &[Blob]) -> Blob;
     /// Whether `store` is bound.
     fn has_store(&self, store: Store) -> bool;
+    /// Whether this request has made its share of calls to `store`.
+    fn has_spent(&self, _store: Store) -> bool {
+        false
+    }
     /// Reads a key.
     fn get(&self, store: Store, key: &str) -> Task<'static, Result<Option<Blob>, Fault>>;
     /// Writes a key that may be dropped after `keep`.

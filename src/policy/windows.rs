@@ -21,6 +21,13 @@ pub struct Lifetime {
     pub revalidates: bool,
 }
 
+impl Lifetime {
+    /// Whether the answer can ever be served without asking the origin.
+    pub fn is_servable(&self) -> bool {
+        self.fresh + self.stale_while_revalidate > Span::ZERO
+    }
+}
+
 /// A [`Lifetime`] laid on the clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Windows {

@@ -187,7 +187,7 @@ impl Budget {
         Some(match (self.slots.get(&ticket), self.breaker.open_for(now)) {
             (Some(slot), _) => slot.admission.clone(),
             (None, Some(span)) => Admission::Refused(Failure::new(Cause::BreakerOpen).retry_after(span)),
-            (None, None) => Admission::Refused(Failure::new(Cause::OverBudget).retry_after(Span::secs(2))),
+            (None, None) => Admission::Refused(Failure::over_budget()),
         })
     }
 

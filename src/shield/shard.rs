@@ -97,7 +97,7 @@ impl Shard {
                 Found::OtherVary(names) => return Ok(Reply::Vary(names).into()),
                 Found::Entry { meta, in_kv } if meta.version > ask.held => {
                     let entry = Entry { meta, body: self.shelf.body(ask.address)? };
-                    self.kv_credit.set(KV_SAVINGS.min(self.kv_credit.get() + 1));
+                    self.earn_kv_credit();
                     if !in_kv {
                         self.write_to_kv(ask.address, &entry, ask.kv_min_ttl);
                     }
@@ -127,6 +127,7 @@ impl Shard {
             }
             fill.changed.wait(host, holder.until.min(deadline) - now).await;
             if let Some(result) = fill.result.get() {
+                self.earn_kv_credit();
                 return Ok(result.clone());
             }
             awaited = true;
@@ -206,8 +207,12 @@ impl Shard {
         forgotten || self.idle_writes.borrow().peek(&page).is_some_and(|written| *written >= started)
     }
 
-    /// Offers KV an entry that a further reader has asked for. A shard spends no more on writes than its readers have
-    /// cost, so when it is busy the writes go to a sample of them, which favours the entries in most demand.
+    fn earn_kv_credit(&self) {
+        self.kv_credit.set(KV_SAVINGS.min(self.kv_credit.get() + 1));
+    }
+
+    /// Offers KV an entry that a further reader has asked for. Beyond its savings, a shard spends no more on writes
+    /// than its readers have cost. So the writes go to a sample of them, which favours the entries in most demand.
     fn write_to_kv(self: &Rc<Self>, address: Address, entry: &Entry, min_ttl: Span) {
         let host = &self.context.host;
         let wanted = self.kv_credit.get() >= KV_WRITE_PRICE

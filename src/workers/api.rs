@@ -4,7 +4,7 @@ use super::{
     instance::Instance,
     js::{self, Thrown},
     request::{Handler, resolve},
-    respond::Reader,
+    respond::Consumer,
     serve::{host, serve},
 };
 use crate::{admin::Purge, platform::Host, settings::Field, shield::NO_SHIELD};
@@ -124,7 +124,7 @@ impl Herdgate {
         request: JsValue,
         handler: Option<impl FnOnce() -> Handler>,
     ) -> Thrown<JsValue> {
-        serve(self.instance.clone(), request.unchecked_into(), &self.context, Reader::Script, handler)
+        serve(self.instance.clone(), request.unchecked_into(), &self.context, Consumer::Script, handler)
     }
 
     /// The same in front of a handler. What the handler throws takes the place of our 502.

@@ -5,7 +5,7 @@ use super::{
     instance::Instance,
     js::{self, Thrown},
     request::Handler,
-    respond::Reader,
+    respond::Consumer,
     runtime::now,
     serve::serve,
 };
@@ -111,7 +111,7 @@ pub fn respond(
 /// [`respond`] in front of `ORIGIN`, for a response that no script will read. A large hit then costs one copy fewer.
 #[wasm_bindgen(js_name = respondToRuntime)]
 pub fn respond_to_runtime(request: JsValue, env: &JsValue, context: &JsValue) -> Thrown<JsValue> {
-    serve(Instance::of(env), request.unchecked_into(), context, Reader::Runtime, None::<fn() -> Handler>)
+    serve(Instance::of(env), request.unchecked_into(), context, Consumer::Runtime, None::<fn() -> Handler>)
 }
 
 /// `{ kind, bytes }` if the value is a plain hit from memory.

@@ -75,9 +75,11 @@ impl Inflow {
         let chunk: Uint8Array = js::property(&read, "value")
             .dyn_into()
             .map_err(|_| "a body's stream gave something other than bytes")?;
-        let Some(scratch) = &mut self.scratch else { return Ok(Some(blob(chunk))) };
-        // A read detaches the buffer that it is given, and returns it under the chunk.
-        *scratch = Uint8Array::new(&chunk.buffer());
+        if let Some(scratch) = &mut self.scratch {
+            // A read detaches the buffer that it is given, and returns it under the chunk.
+            *scratch = Uint8Array::new(&chunk.buffer());
+        }
+        // A script may write into its buffer again, too.
         Ok(Some(blob(Uint8Array::new(&chunk))))
     }
 }
@@ -114,6 +116,24 @@ fn inflow(stream: Option<js::Stream>, fetched: bool) -> Body {
     stream.map_or_else(Body::default, |stream| {
         Body::Stream(Box::new(Inflow { stream: Some(stream), reader: None, fetched, scratch: None }))
     })
+}
+
+struct Copies(Box<dyn Chunks>);
+
+impl Chunks for Copies {
+    fn next(&mut self) -> Task<'_, Result<Option<Blob>, String>> {
+        Box::pin(async { Ok(self.0.next().await?.map(|chunk| join(&[chunk]))) })
+    }
+}
+
+/// The same body, in chunks that no entry and no other client has.
+pub(super) fn unshared(body: Body) -> Body {
+    match body {
+        Body::Stream(chunks) if !(&*chunks as &dyn Any).is::<Inflow>() => {
+            Body::Stream(Box::new(Copies(chunks)))
+        }
+        body => body,
+    }
 }
 
 /// A body as a `ReadableStream`. `length` makes it one that the runtime sends with a `Content-Length`.

@@ -11,8 +11,12 @@ use crate::{
     http::{Incoming, Outgoing, Proxy, Response, outage},
     platform::Host,
 };
-use js_sys::{Array, Function, Promise};
-use std::rc::Rc;
+use futures_util::future::{Either, pending, select};
+use js_sys::{
+    Array, Function, Promise,
+    futures::{JsFuture, future_to_promise},
+};
+use std::{pin::pin, rc::Rc};
 use wasm_bindgen::prelude::*;
 
 /// Sends a request to the origin as it is. This is a callback and not a future, because each wake-up of a future
@@ -21,15 +25,12 @@ pub(super) fn pass(proxy: Proxy, host: Host, client: Rc<Client>, bypass: Bypass)
     let sent = host.now();
     proxy.cache.report_if_due(&host);
     proxy.cache.count(Trace::Bypassed(bypass));
-    let fetched = client.start(Outgoing::as_sent(&proxy.upstream, &*client), &JsValue::UNDEFINED);
-    let fetched = fetched.unwrap_or_else(|thrown| Promise::reject(&thrown));
     // A write is never timed out: the client would be told that it failed, and the origin might still carry it out.
     let timer = matches!(client.method(), "GET" | "HEAD").then(|| Timer::start(proxy.cache.settings.timeout));
-    let ended = match &timer {
-        Some(timer) => Promise::race(&Array::of2(&fetched, &timer.promise())),
-        None => fetched,
-    };
-    let finish: Function = Closure::once_into_js(move |threw: bool, outcome: JsValue| {
+    let ended =
+        send(&client, Outgoing::as_sent(&proxy.upstream, &*client), timer.as_ref().map(Timer::promise));
+    let is_timed = timer.is_some();
+    let finish = move |threw: bool, outcome: JsValue| {
         drop(timer);
         let result = if threw {
             client.report(&outcome);
@@ -45,10 +46,33 @@ pub(super) fn pass(proxy: Proxy, host: Host, client: Rc<Client>, bypass: Bypass)
         };
         proxy.cache.count_origin_request(&host, "bypass", failed, sent, client.url());
         reply(&proxy, &host, &client, bypass, result)
-    })
-    .unchecked_into();
+    };
+    // With no timer the origin can outlast the request. The callback then never runs, so the collector must free it.
+    let finish = if is_timed { Closure::once_into_js(finish) } else { Closure::once(finish).into_js_value() };
+    let finish: Function = finish.unchecked_into();
     let [answered, threw] = [false, true].map(|threw| finish.bind1(&JsValue::NULL, &JsValue::from(threw)));
     ended.unchecked_into::<js::Thenable>().then(&answered, &threw)
+}
+
+/// A promise of the origin's `Response`, or of `undefined` if `time_up` comes first.
+fn send(client: &Rc<Client>, outgoing: Outgoing, time_up: Option<Promise>) -> Promise {
+    if client.handler.is_some() {
+        // A handler is a future, and must be dropped if it loses.
+        let client = client.clone();
+        return future_to_promise(async move {
+            let time_up = time_up.map_or(Either::Left(pending()), |it| Either::Right(JsFuture::from(it)));
+            match select(pin!(client.fetch(outgoing)), time_up).await {
+                Either::Left((response, _)) => response.map(Into::into),
+                Either::Right(_) => Ok(JsValue::UNDEFINED),
+            }
+        });
+    }
+    let fetched =
+        client.start(outgoing, &JsValue::UNDEFINED).unwrap_or_else(|thrown| Promise::reject(&thrown));
+    match time_up {
+        Some(time_up) => Promise::race(&Array::of2(&fetched, &time_up)),
+        None => fetched,
+    }
 }
 
 fn reply(

@@ -10,7 +10,7 @@ use crate::{
     http::{Fetched, Fields, Headers, Incoming, Origin, Outgoing},
     platform::{Blob, Body, Chunks, Task},
 };
-use js_sys::{Promise, futures::future_to_promise};
+use js_sys::Promise;
 use std::rc::Rc;
 use wasm_bindgen::prelude::*;
 
@@ -118,28 +118,27 @@ impl Client {
     }
 
     /// The origin's own `Response` to this request, changed as `outgoing` says. Dropping a fill cancels it.
-    async fn fetch(&self, outgoing: Outgoing) -> Thrown<js::Response> {
+    pub(super) async fn fetch(&self, outgoing: Outgoing) -> Thrown<js::Response> {
         let mut cancel = Cancel(outgoing.is_fill.then(js::AbortController::new).transpose()?);
         let signal = cancel.0.as_ref().map_or(JsValue::UNDEFINED, js::AbortController::signal);
         let response = match &self.handler {
-            Some(handler) => handler(self.request(&outgoing, &signal)?).await?.unchecked_into(),
+            Some(handler) => {
+                let request = js::Request::new(&outgoing.url, &self.init(&outgoing, &signal))?;
+                handler(request.into()).await?.unchecked_into()
+            }
             None => js::settled(self.start(outgoing, &signal)).await?,
         };
         cancel.0 = None;
         Ok(response)
     }
 
-    /// Sends this request, changed as `outgoing` says, and gives a promise of the origin's own `Response`.
+    /// Sends this request to `ORIGIN`, changed as `outgoing` says, and gives a promise of its own `Response`.
     pub(super) fn start(&self, outgoing: Outgoing, signal: &JsValue) -> Thrown<Promise> {
-        match (&self.handler, &self.instance.service) {
-            (Some(handler), _) => Ok(future_to_promise(handler(self.request(&outgoing, signal)?))),
-            (None, Some(service)) => service.fetch(&outgoing.url, &self.init(&outgoing, signal)),
-            (None, None) => js::fetch(&outgoing.url, &self.init(&outgoing, signal)),
+        let init = self.init(&outgoing, signal);
+        match &self.instance.service {
+            Some(service) => service.fetch(&outgoing.url, &init),
+            None => js::fetch(&outgoing.url, &init),
         }
-    }
-
-    fn request(&self, outgoing: &Outgoing, signal: &JsValue) -> Thrown<JsValue> {
-        js::Request::new(&outgoing.url, &self.init(outgoing, signal)).map(Into::into)
     }
 
     fn init(&self, outgoing: &Outgoing, signal: &JsValue) -> JsValue {

@@ -47,7 +47,7 @@ pub(super) fn unsendable(status: u16, context: &JsValue) -> Thrown<js::Response>
 
 /// Who gets a response.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reader {
+pub(super) enum Consumer {
     /// The runtime, which only sends it.
     Runtime,
     /// The user's code, which may change or detach the chunks that it reads.
@@ -74,7 +74,7 @@ pub(super) fn hit(
     shape: Shape,
     is_head: bool,
     now: Time,
-    reader: Reader,
+    consumer: Consumer,
     context: &JsValue,
 ) -> Thrown<js::Response> {
     let build = |shape: &Shape| Response::new(held.content(), shape, Trace::Hit(Tier::Memory), is_head, now);
@@ -104,6 +104,6 @@ pub(super) fn hit(
         return js::Response::new(&prepared.body, &prepared.init);
     }
     let stored: &Uint8Array = prepared.body.unchecked_ref();
-    let chunk = if reader == Reader::Runtime { stored.clone() } else { Uint8Array::new(stored) };
+    let chunk = if consumer == Consumer::Runtime { stored.clone() } else { Uint8Array::new(stored) };
     js::Response::new(&bytes::one_chunk(&chunk)?.into(), &prepared.init)
 }

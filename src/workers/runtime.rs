@@ -141,13 +141,12 @@ impl Platform for Runtime {
     }
 
     fn has_store(&self, store: Store) -> bool {
-        match store {
-            Store::Kv => self.bindings.kv.is_some(),
-            Store::DataCentre => {
-                self.site.is_some()
-                    && CACHE_CALLS.with(|calls| calls.of(&self.context)) < CACHE_CALLS_PER_REQUEST
-            }
-        }
+        if store == Store::Kv { self.bindings.kv.is_some() } else { self.site.is_some() }
+    }
+
+    fn has_spent(&self, store: Store) -> bool {
+        store == Store::DataCentre
+            && CACHE_CALLS.with(|calls| calls.of(&self.context)) >= CACHE_CALLS_PER_REQUEST
     }
 
     fn get(&self, store: Store, key: &str) -> Task<'static, Result<Option<Blob>, Fault>> {

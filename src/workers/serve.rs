@@ -1,11 +1,12 @@
 //! One HTTP request on Workers: a hit at once, or else a promise of the rest.
 
 use super::{
+    bytes,
     instance::Instance,
     js::{self, Thrown},
     pass::pass,
     request::{Client, Handler, View},
-    respond::{Reader, hit, respond, unsendable},
+    respond::{Consumer, hit, respond, unsendable},
     runtime::{Runtime, now},
 };
 use crate::{
@@ -24,7 +25,7 @@ pub(super) fn serve(
     instance: Rc<Instance>,
     request: js::Request,
     context: &JsValue,
-    reader: Reader,
+    consumer: Consumer,
     handler: Option<impl FnOnce() -> Handler>,
 ) -> Thrown<JsValue> {
     let proxy = match (&handler, &instance.origin) {
@@ -45,7 +46,7 @@ pub(super) fn serve(
     };
     let bypass = match route {
         Route::Hit(held, shape) => {
-            return hit(&held, shape, view.method() == "HEAD", now, reader, context).map(Into::into);
+            return hit(&held, shape, view.method() == "HEAD", now, consumer, context).map(Into::into);
         }
         Route::Read => None,
         Route::Bypass(bypass) => Some(bypass),
@@ -63,20 +64,20 @@ pub(super) fn serve(
     let answer = match bypass.filter(|_| !admin::is_admin(&*client) && proxy.refuse_loop(&*client).is_none())
     {
         Some(bypass) => pass(proxy, host, client, bypass),
-        None => future_to_promise(async { answer(proxy, host, client).await.map(Into::into) }),
+        None => future_to_promise(async move { answer(proxy, host, client, consumer).await.map(Into::into) }),
     };
     // When a client goes away, the runtime abandons its handler without dropping it, unless it is waited for.
     context.wait_until(&answer)?;
     Ok(answer.into())
 }
 
-/// The platform for one request to `site`.
+/// The platform for one request. The Cache API needs a `site`, which the rehearsal's request does not have.
 pub(super) fn host(instance: &Instance, context: &JsValue, site: Option<&str>) -> Host {
     let (bindings, context) = (instance.bindings.clone(), context.clone().unchecked_into());
     Rc::new(Runtime { bindings, context, site: site.filter(|site| !site.is_empty()).map(str::to_owned) })
 }
 
-async fn answer(proxy: Proxy, host: Host, client: Rc<Client>) -> Thrown<js::Response> {
+async fn answer(proxy: Proxy, host: Host, client: Rc<Client>, consumer: Consumer) -> Thrown<js::Response> {
     let Instance { token, bad_settings, .. } = &*client.instance;
     let mut response = match (admin::is_admin(&*client), bad_settings, proxy.refuse_loop(&*client)) {
         // With unknown rules, a purge could miss its key and still report success.
@@ -91,6 +92,9 @@ async fn answer(proxy: Proxy, host: Host, client: Rc<Client>) -> Thrown<js::Resp
     // The runtime ignores a script's `Content-Length`, so scripts that rewrite a body leave the old one on it.
     if client.origin_is_script() && matches!(response.body, Some(Body::Stream(_))) {
         response.headers.remove("content-length");
+    }
+    if consumer == Consumer::Script {
+        response.body = response.body.map(bytes::unshared);
     }
     let status = response.status;
     respond(response, &client.context).or_else(|_| unsendable(status, &client.context))

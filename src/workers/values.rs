@@ -5,7 +5,6 @@ use crate::{
     cache::{Cache, Cause, Compute, Held, Recipe, Value, ValueOptions},
     platform::Blob,
 };
-
 use serde::{Serialize, de::DeserializeOwned};
 use std::{any::type_name, cell::Cell, fmt::Display, rc::Rc};
 use wasm_bindgen::prelude::*;

@@ -96,6 +96,12 @@ test("a sitemap's redirect is read from where the sitemap is", async () => {
   assert.deepEqual(await warm({ sitemap: "/maps/sitemap.xml" }), { warmed: 1, already_cached: 0, failed: [] });
 });
 
+test("a sitemap's redirect to https keeps its scheme", async () => {
+  const { path } = rig.origin.page((call) => ({ status: 301, headers: { location: `https://${rig.options.host}${call.path}` } }));
+  const { next } = await ask(rig, "warm", { sitemap: site + path });
+  assert.deepEqual(next.map((body) => body.sitemap), [`https://${rig.options.host}${path}`]);
+});
+
 test("a sitemap that is not UTF-8 warms the URLs that it spells in ASCII, and no garbled one", async () => {
   const pages = rig.origin.page(versioned(LONG));
   const body = Buffer.from(sitemap(["tea", "caf\u00e9"].map((name) => site + pages.path + name)), "latin1");

@@ -61,3 +61,10 @@ test("many cold values in one request leave most of the Free plan's 50 subreques
     assert.equal(cacheReads + cacheWrites, 16);
   }
 });
+
+test("with no shield, a write clears its data centre even after many cold pages", async (t) => {
+  const rig = await useRig({ bundle, shield: false }, t);
+  await call(rig, "readsThenWrite", { url: `http://${rig.options.host}/page`, count: 40 });
+  await rig.settle();
+  assert.equal((await rig.counts()).cacheDeletes, 1);
+});

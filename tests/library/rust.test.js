@@ -7,7 +7,8 @@ import { useRig } from "../rig/index.js";
 import { versioned } from "../rig/scenes.js";
 import { built, call } from "./fixtures.js";
 
-const rig = await useRig({ bundle: await built("tests/library/rust"), isolates: 2 });
+const bundle = await built("tests/library/rust");
+const rig = await useRig({ bundle, isolates: 2 });
 
 test("a dependant exports its own fetch and the shield, and none of the npm package's functions", () => {
   const bindings = readFileSync(new URL("rust/pkg/worker.js", import.meta.url), "utf8");
@@ -41,4 +42,11 @@ test("a response that the runtime would refuse does not end the isolate", async 
   assert.equal((await answer(204)).status, 204);
   assert.match((await answer(600)).text, /caught: .*status 600/);
   assert.equal((await answer(200)).text, "a body");
+});
+
+test("a bypassed request's handler is dropped when it times out", async (t) => {
+  const rig = await useRig({ bundle, settings: { bypass: true, origin: { timeout: "1s" } } }, t);
+  const stuck = rig.origin.page(() => new Promise(() => {}));
+  assert.equal((await rig.fetch(stuck.path, { headers: { "x-handler": "1" } })).status, 504);
+  assert.deepEqual(await call(rig, "handlers", {}), { value: 0 });
 });

@@ -150,6 +150,19 @@ export const checks = {
     }
   },
 
+  async "a page that streams is stored as it was sent, whatever its handler and its caller do with the chunks"({ cache }) {
+    const { readable, writable } = new TransformStream();
+    const [writer, buffer] = [writable.getWriter(), new Uint8Array(2).fill(1)];
+    const ask = () => cache.cache(new Request("https://example.test/streamed"), () => new Response(readable, { headers: { "cache-control": "max-age=60" } }));
+    writer.write(buffer);
+    const reader = (await ask()).body.getReader();
+    (await reader.read()).value.fill(0);
+    writer.write(buffer.fill(2));
+    writer.close();
+    for (let read; !(read = await reader.read()).done; ) read.value.fill(0);
+    assert.deepEqual([...(await (await ask()).bytes())], [1, 1, 2, 2]);
+  },
+
   async "a handler that is wrapped twice does not wait for itself"({ cache }) {
     const page = () => new Response("page", { headers: { "cache-control": "max-age=60" } });
     const response = await cache.cache(new Request("https://example.test/twice"), (sent) => cache.cache(sent, page));

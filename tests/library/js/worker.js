@@ -34,6 +34,11 @@ const calls = {
   many: async (cache, { key, count }) => {
     for (let n = 0; n < count; n++) await cache.value(`${key} ${n}`, { ttl: 60 }, () => n);
   },
+  readsThenWrite: async (cache, { url, count }) => {
+    const page = () => new Response("page", { headers: { "cache-control": "max-age=60" } });
+    for (let n = 0; n < count; n++) await cache.cache(new Request(url + n), page);
+    await cache.cache(new Request(url, { method: "POST" }), page);
+  },
   /** An array of `size` objects. */
   large: async (cache, { key, size, path }, env) => {
     const compute = async () => (await origin(env, path), Array.from({ length: size }, (_, n) => ({ n })));

@@ -13,6 +13,11 @@ use worker::{Context, Env, Fetch, Request, Response, Result, event, web_sys};
 
 herdgate::export_shield!();
 
+thread_local! {
+    /// Each handler that is under way holds a clone.
+    static HANDLING: Rc<()> = Rc::default();
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Ask {
@@ -151,6 +156,7 @@ async fn call(cache: Herdgate, base: String, name: &str, body: Value) -> Result<
             json!(cache.increment(text("name"), body["by"].as_i64().unwrap_or(1), body["id"].as_str()).await?)
         }
         "counter" => json!(cache.counter(text("name")).await?),
+        "handlers" => json!(HANDLING.with(Rc::strong_count) - 1),
         "types" => types(&cache, text("key")).await.map_err(other)?,
         _ => {
             let url = format!("{base}{}", text("path"));
@@ -177,6 +183,7 @@ async fn fetch(raw: web_sys::Request, env: Env, context: Context) -> Result<web_
     let handler = move |request: Request| {
         let url = format!("{base}{}", request.path());
         async move {
+            let _handling = HANDLING.with(Rc::clone);
             match request.headers().get("x-status")?.and_then(|status| status.parse().ok()) {
                 Some(status) => Ok(Response::ok("a body")?.with_status(status)),
                 None => origin(url).await,
