@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { fileURLToPath } from "node:url";
 import { until, useRig } from "../rig/index.js";
 import { assertAll, bodies, hold, stampede, tally, versioned, visit, withAndWithoutShield } from "../rig/scenes.js";
 
@@ -69,10 +70,13 @@ test("a runtime that would wake waiters in the wrong request is named, and traff
   await until(() => rig.warnings.some(({ message }) => /compatibility_date/.test(message)), "a log that names the cause");
 });
 
-test("fills and bypassed requests tell Cloudflare to skip its own cache", async (t) => {
+test("fills and bypassed requests tell Cloudflare to skip its own cache, as `cache: \"no-store\"` does", async (t) => {
+  const plain = await useRig({ bundle: fileURLToPath(new URL("../rig/fixture", import.meta.url)) }, t);
+  const noStore = (await plain.fetch("/noStore?/__cf")).json();
+  assert.equal(noStore.cacheLevel, "bypass");
   const rig = await useRig({ shield: false }, t);
   for (const method of ["GET", "POST"]) {
-    assert.deepEqual((await rig.fetch("/__cf", { method })).json(), { cacheLevel: "bypass", cacheTtl: -1 });
+    assert.deepEqual((await rig.fetch("/__cf", { method })).json(), noStore);
   }
 });
 

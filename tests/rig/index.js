@@ -71,6 +71,7 @@ const DEFAULTS = {
   /** Opens V8's inspector on loopback, at `rig.miniflare.getInspectorURL()`. */
   inspect: false,
   compatibilityDate: "2026-12-01",
+  compatibilityFlags: [],
 };
 
 class Isolate extends Client {

@@ -56,7 +56,7 @@ function sharedBindings(options, upstream, objects) {
 }
 
 export function workers(options, upstream, kvUrl) {
-  const { bare, compatibilityDate, kv, cacheApi, patient } = options;
+  const { bare, compatibilityDate, compatibilityFlags, kv, cacheApi, patient } = options;
   const objects = options.shield ? options.objects : {};
   const bundle = bundleManifest(options.bundle);
   const env = sharedBindings(options, upstream, objects);
@@ -65,6 +65,7 @@ export function workers(options, upstream, kvUrl) {
     config: {
       name,
       compatibilityDate,
+      compatibilityFlags,
       manifest: bare ? bundle : instrumented(bundle, classNames),
       env: bare
         ? env
