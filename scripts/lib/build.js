@@ -88,7 +88,8 @@ async function buildWasm({ crate, select, sources, name, output }) {
       say(`optimising ${output}/`);
       const wasm = join(scratch, `${name}_bg.wasm`);
       // Little inlining, and functions in order of name, leave like code side by side for gzip.
-      const passes = ["--one-caller-inline-max-function-size=30", "-Oz", "--reorder-functions-by-name"];
+      // The lowest kilobyte of memory is the far end of the stack.
+      const passes = ["--one-caller-inline-max-function-size=30", "--low-memory-unused", "-Oz", "-Oz", "--reorder-functions-by-name"];
       await run("wasm-opt", [...passes, "--enable-exception-handling", "--strip-producers", wasm, "-o", wasm]);
     });
   });
