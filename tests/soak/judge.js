@@ -11,6 +11,8 @@ const SHIELD_REST = 15_000;
 const ORIGIN_REST = 35_000;
 /** A shared download may cut off a client that holds up the others for this long. */
 const STALL = 15_000;
+/** Reads of a counter share the calls of one that started this much earlier, and so its failure. */
+const READ_LAG = 1000;
 const STALE_IF_ERROR = 300_000;
 
 const isSlow = (history, from, to) => history.troubled("machine", from, to);
@@ -95,7 +97,8 @@ export function judgeError({ page, sent }, { status, headers, cache }, history) 
 }
 
 /** Purges and counters need the shield, and nothing else. */
-export function judgeAdmin({ sent }, { status, text }, history) {
-  const excused = status === 503 && (history.troubled("shield", sent, Date.now()) || isSlow(history, sent, Date.now()));
+export function judgeAdmin({ method, page, sent }, { status, text }, history) {
+  const asked = method === "GET" && page.path.includes("/counters/") ? sent - READ_LAG : sent;
+  const excused = status === 503 && (history.troubled("shield", asked, Date.now()) || isSlow(history, asked, Date.now()));
   if (status !== 200 && !excused) return [status >= 500 ? "5xx" : "wrong status", `${status} ${text}`];
 }

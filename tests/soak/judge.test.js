@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { History } from "./history.js";
-import { judgeRead } from "./judge.js";
+import { judgeAdmin, judgeRead } from "./judge.js";
 import { bodyOf, pageOf } from "./site.js";
 
 const edition = Date.now() - 120_000;
@@ -41,3 +41,10 @@ const CASES = [
 for (const [name, fault, path, changes] of CASES) {
   test(`${name} is ${fault ? "a violation" : "allowed"}`, () => assert.equal(verdict(path, changes), fault));
 }
+
+test("only a counter's read may fail just after the shield is back", () => {
+  const [history, back] = [new History(), Date.now() - 10_000];
+  history.trouble("shield", 0, back);
+  const fault = (method, later) => judgeAdmin({ method, page: { path: "/_herdgate/counters/a" }, sent: back + later }, { status: 503 }, history)?.[0];
+  assert.deepEqual([fault("GET", 500), fault("GET", 1500), fault("POST", 500)], [undefined, "5xx", "5xx"]);
+});
