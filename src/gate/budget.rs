@@ -188,6 +188,17 @@ impl Budget {
         self.limits.rate.map_or(Time(0), |rate| self.meter.next(rate, self.limits.burst))
     }
 
+    /// Books the rate's next start, ahead of the queue, unless it is too far off. Returns the time until then.
+    pub(super) fn book_start(&mut self, now: Time) -> Span {
+        let start = self.next_start().max(self.closed_until).max(now);
+        if let Some(rate) = self.limits.rate.filter(|_| start <= now + LONG_WAIT) {
+            self.meter.spend(rate, self.limits.burst, start);
+            // The meter must get its starts in order.
+            self.closed_until = if start > now { start } else { self.closed_until };
+        }
+        start - now
+    }
+
     fn lend(&mut self, free: u32, now: Time) -> Vec<u64> {
         let mut shares = Shares::new();
         for account in &self.accounts {

@@ -5,7 +5,7 @@
 //! task watches the clock and makes the calls, so that no request does that for long.
 
 use super::{
-    Claim, Keeper, LEASE, RENEW, SHORT_WAIT,
+    Claim, Keeper, LEASE, LONG_WAIT, RENEW, SHORT_WAIT,
     door::{Door, Entrant, Ticket},
     fair::{Flow, key},
     line::{Line, SILENCE},
@@ -177,6 +177,22 @@ impl Gate {
         decision.map(|()| permit)
     }
 
+    /// Waits only for `max_rate`, for a request that works inside another's slot.
+    pub async fn spend_quota(&self, runtime: &Runtime) -> Result<(), Failure> {
+        let Some(_) = self.limits.rate else { return Ok(()) };
+        let request = Request { limits: self.limits, report: None, books_start: true };
+        let reply = match within(&**runtime, SILENCE, (self.send)(runtime, request.clone())).await {
+            Some(Ok(reply)) => Some(reply),
+            Some(Err(fault)) if fault.overloaded => None,
+            _ => Some(self.own_keeper.get_or_init(Keeper::default).handle(runtime, request).await),
+        };
+        match reply {
+            Some(Reply(Answer::Start(wait))) if wait <= LONG_WAIT => runtime.sleep(wait).await,
+            _ => return Err(Failure::new(Cause::OverBudget).retry_after(SHORT_WAIT)),
+        }
+        Ok(())
+    }
+
     /// Whether anyone is waiting for a permit from this gate itself.
     pub fn has_waiters(&self) -> bool {
         self.door.borrow().has_waiters()
@@ -184,7 +200,7 @@ impl Gate {
 
     /// How busy the origin is, unless the keeper cannot be reached.
     pub async fn state(&self, runtime: &Runtime) -> Option<State> {
-        let asked = (self.send)(runtime, Request { limits: self.limits, report: None });
+        let asked = (self.send)(runtime, Request { limits: self.limits, report: None, books_start: false });
         match within(&**runtime, SILENCE, asked).await? {
             Ok(Reply(Answer::State(state))) => Some(state),
             _ => None,
@@ -254,7 +270,8 @@ impl Gate {
         let (mut door, mut line) = (self.door.borrow_mut(), self.line.borrow_mut());
         if line.due(&door, now).is_some_and(|due| due <= now) {
             let number = line.send(now);
-            let request = Request { limits: self.limits, report: Some(door.report(self.id, number, now)) };
+            let report = Some(door.report(self.id, number, now));
+            let request = Request { limits: self.limits, report, books_start: false };
             runtime.spawn(Box::pin(self.clone().call(runtime.clone(), request, number, line.is_alone())));
         }
         if line.looks_for_keeper(now) {

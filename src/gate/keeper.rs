@@ -6,7 +6,7 @@ use super::{
     message::{Answer, Limits, Reply, Report, Request, State},
     rate::Meter,
 };
-use crate::platform::{Bell, Runtime, Span, Storage, Time, Write};
+use crate::platform::{Bell, IS_COMPLETE, Runtime, Span, Storage, Time, Write};
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,
@@ -53,9 +53,15 @@ impl Keeper {
     }
 
     /// Answers one message, after a second at most.
-    pub async fn handle(&self, runtime: &Runtime, Request { limits, report }: Request) -> Reply {
+    pub async fn handle(&self, runtime: &Runtime, Request { limits, report, books_start }: Request) -> Reply {
         self.budget.borrow_mut().limits = limits;
         self.load(runtime.now());
+        if IS_COMPLETE && books_start {
+            let (mut budget, now) = (self.budget.borrow_mut(), runtime.now());
+            let wait = budget.book_start(now);
+            self.save(&budget, 1, now);
+            return Reply(Answer::Start(wait));
+        }
         let Some(report) = report else {
             self.advance(runtime.now());
             return Reply(Answer::State(self.state(runtime.now())));

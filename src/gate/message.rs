@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub struct Request {
     pub(super) limits: Limits,
     pub(super) report: Option<Report>,
+    /// With no report: it asks instead for one start under `max_rate`, and no slot.
+    pub(super) books_start: bool,
 }
 
 /// The keeper's answer.
@@ -22,6 +24,8 @@ pub struct Reply(pub(super) Answer);
 pub(super) enum Answer {
     Loan(Loan, Orders),
     State(State),
+    /// The time until the start. One that is over `LONG_WAIT` away has not been booked.
+    Start(Span),
 }
 
 /// An origin's gate at one moment.

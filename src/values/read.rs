@@ -1,6 +1,6 @@
 //! Reading one value, or several.
 
-use super::{CanRead, KIND, Nobody, Options, Recipe, Value, ValueEntry, call::error};
+use super::{CanRead, Computed, KIND, Nobody, Options, Recipe, Value, ValueEntry, call::error};
 use crate::{
     cache::{Cache, FetchMany, Wanted},
     flight::{Answer, Ask, Asker, Lookup, Source},
@@ -20,6 +20,7 @@ const MAX_KEYS: usize = 1000;
 /// One attempt to read some values, with a closure in the place of an origin.
 struct Attempt {
     cache: Rc<Cache>,
+    runtime: Runtime,
     keys: Vec<String>,
     recipe: Recipe,
     /// How many runs of the closure have begun and not ended.
@@ -30,19 +31,31 @@ struct Attempt {
 }
 
 impl Attempt {
-    fn new(cache: &Rc<Cache>, keys: &[String], recipe: &Recipe) -> Rc<Attempt> {
+    fn new(cache: &Rc<Cache>, runtime: &Runtime, keys: &[String], recipe: &Recipe) -> Rc<Attempt> {
         let (cache, keys, recipe) = (cache.clone(), keys.to_vec(), recipe.clone());
         let (running, has_run, is_withdrawn) = Default::default();
-        Rc::new(Attempt { cache, keys, recipe, running, has_run, is_withdrawn })
+        Rc::new(Attempt { cache, runtime: runtime.clone(), keys, recipe, running, has_run, is_withdrawn })
     }
 
     /// Computes the keys in these places.
     async fn fetch(self: Rc<Self>, places: Vec<usize>) -> Result<Vec<Result<Answer, Failure>>, Failure> {
         self.has_run.set(true);
         self.running.update(|running| running + 1);
-        let computed = self.recipe.run(places.iter().map(|place| self.keys[*place].clone()).collect()).await;
+        let computed = self.run(places.iter().map(|place| self.keys[*place].clone()).collect()).await;
         self.running.update(|running| running - 1);
         Ok(computed?.into_iter().map(|computed| self.recipe.options.answer(&self.cache, computed)).collect())
+    }
+
+    /// A nested closure has not passed the gate, but is one more call against the origin's quota.
+    async fn run(&self, keys: Vec<String>) -> Result<Vec<Computed>, Failure> {
+        if self.recipe.is_nested() {
+            self.cache.gates.get(self.gate()).spend_quota(&self.runtime).await?;
+        }
+        self.recipe.run(keys).await
+    }
+
+    fn gate(&self) -> &str {
+        self.recipe.options.origin.as_deref().unwrap_or(Gates::VALUES)
     }
 
     fn wanted(self: &Rc<Self>, place: usize, lookup: Lookup) -> Wanted {
@@ -59,11 +72,11 @@ impl Attempt {
     /// A nested read needs no slot, but it may join a fill that does: closures hold every slot and wait for this
     /// value, whose leader came from outside and waits for a slot. So while anyone queues, those who have waited
     /// for a second try again [`apart`], at the price of one more run across the fleet.
-    async fn unless_stuck<T>(&self, runtime: &Runtime, read: impl Future<Output = T>) -> Option<T> {
+    async fn unless_stuck<T>(&self, read: impl Future<Output = T>) -> Option<T> {
         if !self.recipe.is_nested() {
             return Some(read.await);
         }
-        let gate = self.recipe.options.origin.as_deref().unwrap_or(Gates::VALUES);
+        let (runtime, gate) = (&self.runtime, self.gate());
         let is_idle = || self.running.get() == 0 && (self.keys.len() > 1 || !self.has_run.get());
         let stuck = async {
             loop {
@@ -128,10 +141,10 @@ impl Cache {
             let Wanted { lookup, source, can_read } = attempt.wanted(0, lookup);
             self.read_or_fetch(runtime, lookup, source, can_read)
         };
-        let first = Attempt::new(self, &keys, &recipe);
-        let outcome = match first.unless_stuck(runtime, read(&first, lookup.clone())).await {
+        let first = Attempt::new(self, runtime, &keys, &recipe);
+        let outcome = match first.unless_stuck(read(&first, lookup.clone())).await {
             Some(outcome) => outcome,
-            None => read(&Attempt::new(self, &keys, &recipe), apart(&lookup)).await,
+            None => read(&Attempt::new(self, runtime, &keys, &recipe), apart(&lookup)).await,
         };
         self.count(outcome.trace);
         entry(runtime, outcome).await.map_err(|failure| recipe.explain(&lookup, failure))
@@ -168,13 +181,13 @@ impl Cache {
             let fetch: FetchMany = Rc::new(move |places| Box::pin(attempt.clone().fetch(places)));
             self.read_many(runtime, wanted, fetch)
         };
-        let first = Attempt::new(self, &distinct, &recipe);
-        let outcomes = match first.unless_stuck(runtime, read(&first, lookups.clone())).await {
+        let first = Attempt::new(self, runtime, &distinct, &recipe);
+        let outcomes = match first.unless_stuck(read(&first, lookups.clone())).await {
             Some(outcomes) => outcomes,
             None => {
                 let is_here = |it: &Lookup| self.hit(&it.key, 0.0, &Nobody, runtime.now()).is_some();
                 let lookups = lookups.iter().map(|it| if is_here(it) { it.clone() } else { apart(it) });
-                read(&Attempt::new(self, &distinct, &recipe), lookups.collect()).await
+                read(&Attempt::new(self, runtime, &distinct, &recipe), lookups.collect()).await
             }
         };
         outcomes.iter().for_each(|outcome| self.count(outcome.trace));
@@ -198,7 +211,8 @@ impl Cache {
             Box::pin(async { Err("a peek computes nothing".to_owned()) })
         });
         let recipe = Recipe { options: Options::default(), load, can_read, enclosing: Default::default() };
-        let wanted = Attempt::new(self, &[key.to_owned()], &recipe).wanted(0, recipe.lookup(self, key)?);
+        let wanted =
+            Attempt::new(self, runtime, &[key.to_owned()], &recipe).wanted(0, recipe.lookup(self, key)?);
         Ok(self.peek(runtime, wanted).await.map(|cached| cached.value()))
     }
 }

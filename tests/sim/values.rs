@@ -238,6 +238,31 @@ fn a_nested_value_skips_its_closures_gate_and_no_other() {
 }
 
 #[test]
+fn a_nested_value_spends_quota_though_it_needs_no_slot() {
+    for (rate, window, quota) in [(r#""4/2s""#, 2_000, 4), ("2", 900, 2)] {
+        let mut world =
+            with_settings(&format!(r#"{{ "origin": {{ "max_concurrency": 1, "max_rate": {rate} }} }}"#));
+        let job = Job::default();
+        let outer = nest(&world, minute(), (job.clone(), 9, minute()));
+        (1..4)
+            .for_each(|isolate| drop(job.read_key(&world, isolate, &format!("other {isolate}"), &minute())));
+        let mut calls = vec![0];
+        for _ in 0..150 {
+            world.run(Span(100));
+            calls.push(job.calls.get());
+        }
+        assert!(calls.windows(window / 100 + 1).all(|it| it[window / 100] - it[0] <= quota), "{calls:?}");
+        assert_eq!((world.wait(outer), job.calls.get()), (Some(true), 12));
+    }
+    let mut world = with_settings(r#"{ "origin": { "max_rate": "3/min" } }"#);
+    let job = Job::default();
+    assert_eq!(
+        (world.wait(nest(&world, minute(), (job.clone(), 4, minute()))), job.calls.get()),
+        (Some(false), 2)
+    );
+}
+
+#[test]
 fn each_origin_has_its_own_rate() {
     let mut world = with_settings(r#"{ "origins": { "slow": { "max_rate": "1/s", "burst": 1 } } }"#);
     let (slow, other) = (Job::default(), Job::default());
