@@ -166,7 +166,7 @@ impl Call<'_> {
         }
         Holdings {
             variants,
-            marker: marker.or_else(|| cache.marker(address.base, Audience::Credentials, now)),
+            marker: marker.or_else(|| cache.marker(address, Audience::Credentials, now)),
             shard,
         }
     }

@@ -76,8 +76,7 @@ impl Fill {
 
     fn new(read: &Rc<Read>, variant: Variant, source: Rc<dyn Source>, purpose: Purpose) -> Fill {
         let Read { cache, runtime, lookup, .. } = &**read;
-        let (leader, shard) =
-            (cache.flights.lead(runtime, variant.address.id), lookup.shard(&cache.settings));
+        let (leader, shard) = (cache.flights.lead(runtime, variant.address), lookup.shard(&cache.settings));
         let first_version = read.cached().map_or(0, |cached| cached.entry.meta.version);
         Fill { read: read.clone(), leader, variant, source, purpose, shard, first_version }
     }

@@ -3,7 +3,7 @@
 use super::{Cache, Cached};
 use crate::{
     flight::{Asker, Lookup, variant_key},
-    model::{Audience, Id, Marker, Miss, Reason},
+    model::{Address, Audience, Id, Marker, Miss, Reason},
     platform::{Runtime, Store},
     policy::Time,
     protocol::Unmark,
@@ -33,8 +33,12 @@ impl Cache {
         }
         let vary = self.memory.vary(key);
         let variant = variant_key(key, &vary, asker);
-        let id = Lookup::id(&self.realm, rule, &variant);
-        let (Marker::Pass(reason), audience) = self.marker(id, asker.audience(), now)? else { return None };
+        let base = Lookup::id(&self.realm, rule, key);
+        let id = if vary.is_empty() { base } else { Lookup::id(&self.realm, rule, &variant) };
+        let address = Address { page: base, base, id };
+        let (Marker::Pass(reason), audience) = self.marker(address, asker.audience(), now)? else {
+            return None;
+        };
         let is_of_use = |cached: &Rc<Cached>| {
             let windows = &cached.entry.meta.windows;
             now < windows.expires
@@ -42,7 +46,7 @@ impl Cache {
         };
         let miss = if vary.is_empty() { Miss::Uri } else { Miss::Vary };
         (reason != Reason::Cookies && !self.memory.exact(&variant).as_ref().is_some_and(is_of_use))
-            .then_some(Pass(miss, Some(PassMarker { id, audience, reason })))
+            .then_some(Pass(miss, Some(PassMarker { id: address.marked(audience), audience, reason })))
     }
 
     /// Keeps a marker that an answer has borne out. One on a page that must always be revalidated is left to run out,
@@ -61,7 +65,7 @@ impl Cache {
         url: &str,
         rule: &Rule,
     ) {
-        let (is_set, shard) = (self.marker(id, audience, runtime.now()).is_some(), self.shard(url, rule));
+        let (is_set, shard) = (self.flights.markers.has(id, audience, runtime.now()), self.shard(url, rule));
         self.flights.markers.clear(id);
         if is_set && reason.suits_the_zone() {
             let (cache, task_runtime) = (self.clone(), runtime.clone());

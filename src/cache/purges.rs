@@ -3,7 +3,7 @@
 use super::{Cache, Cached, memory::PurgeCheck};
 use crate::{
     model::{
-        Audience, Id, Journal, Mark, Marker, Meta, Region, Standing,
+        Address, Audience, Id, Journal, Mark, Marker, Meta, Region, Standing,
         bounded::{Bounded, counted},
     },
     platform::{Bell, Blob, Fault, Runtime, Store, alongside, within},
@@ -173,9 +173,9 @@ impl Cache {
         }
     }
 
-    /// This isolate's marker on `id`.
-    pub fn marker(&self, id: Id, audience: Audience, now: Time) -> Option<(Marker, Audience)> {
-        self.flights.markers.get(id, audience, now, self.purges.span().1)
+    /// This isolate's marker on `address`.
+    pub fn marker(&self, address: Address, audience: Audience, now: Time) -> Option<(Marker, Audience)> {
+        self.flights.markers.get(address, audience, now, self.purges.span().1)
     }
 
     /// What purges have done to an entry, by this isolate's copy.

@@ -194,9 +194,9 @@ impl Read {
             Some(cached) if self.is_servable(&cached) => return Finding::Hit(cached),
             _ => {}
         }
-        let (mut source, id) = (self.source.clone(), variant.address.id);
+        let mut source = self.source.clone();
         loop {
-            match self.cache.marker(id, source.audience(), self.runtime.now()) {
+            match self.cache.marker(variant.address, source.audience(), self.runtime.now()) {
                 None => return Finding::Miss(source),
                 Some((Marker::BackOff(failure), _)) => return Finding::BackOff(failure),
                 // Only the cookies kept the last answer from being shared, so the shared copy comes from a fetch without.
@@ -205,6 +205,7 @@ impl Read {
                     source = anonymous;
                 }
                 Some((Marker::Pass(reason), audience)) => {
+                    let id = variant.address.marked(audience);
                     return Finding::Pass(Some(PassMarker { id, audience, reason }));
                 }
             }
@@ -328,7 +329,7 @@ impl Read {
                 (!cached.entry.meta.personal_fill).then(|| self.source.clone().anonymous()).flatten();
             let source = anonymous.unwrap_or_else(|| self.source.clone());
             let is_flying = cache.settings.single_flight && cache.flights.get(id, now).is_some();
-            if !is_flying && cache.marker(id, source.audience(), now).is_none() {
+            if !is_flying && cache.marker(variant.address, source.audience(), now).is_none() {
                 cache
                     .telemetry
                     .count(&["refreshes", if matches!(trace, Trace::Hit(_)) { "early" } else { "stale" }]);

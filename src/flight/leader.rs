@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     gate::Permit,
-    model::{Address, Audience, Cause, Ending, Entry, Failure, Id, Marker, Meta, Note, Reason, loggable},
+    model::{Address, Audience, Cause, Ending, Entry, Failure, Marker, Meta, Note, Reason, loggable},
     platform::{Blob, Body, Runtime, within},
     policy::{Span, Time},
 };
@@ -22,7 +22,7 @@ pub struct Leader {
     pub(super) runtime: Runtime,
     /// The flight.
     pub flight: Rc<Flight>,
-    pub(super) id: Id,
+    pub(super) address: Address,
     /// When it began.
     pub started: Time,
 }
@@ -46,7 +46,7 @@ pub struct Commit<'a> {
 impl Leader {
     /// Ends the flight with no body.
     pub fn end(&self, ending: Ending) {
-        self.flights.close(self.id, &self.flight);
+        self.flights.close(self.address.id, &self.flight);
         self.flight.end(ending);
     }
 
@@ -109,7 +109,7 @@ impl Leader {
             Some(pumped) => pumped,
             None => pump.await,
         };
-        self.flights.close(self.id, flight);
+        self.flights.close(self.address.id, flight);
         commit.permit = None;
         match pumped {
             Pumped::Whole(body) => {
@@ -145,10 +145,10 @@ impl Leader {
         let note = |audience, marker: Marker, spare_first| match commit.is_first_hand {
             true => {
                 let note = Note { spare_first, now, journal, uniform: self.flights.uniform() };
-                markers.note((self.id, audience), marker, note)
+                markers.note((self.address.marked(audience), audience), marker, note)
             }
             false => {
-                markers.set(self.id, audience, marker.clone(), now, journal);
+                markers.set(self.address.marked(audience), audience, marker.clone(), now, journal);
                 Some(marker)
             }
         };
@@ -175,7 +175,7 @@ impl Leader {
                 ending
             }
             Ending::Filled { address, .. } => {
-                markers.clear(self.id);
+                markers.clear(self.address.id);
                 markers.clear(address.id);
                 ending
             }

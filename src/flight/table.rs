@@ -2,7 +2,7 @@
 
 use super::{Leader, Reading, Reopen, Reservation, Room, spool::Spool};
 use crate::{
-    model::{Ending, Id, Markers, Own, Telemetry},
+    model::{Address, Ending, Id, Markers, Own, Telemetry},
     platform::{Bell, Body, Runtime},
     policy::{Span, Time},
     protocol::LEASE,
@@ -183,16 +183,16 @@ impl Flights {
         self.get(id, now).inspect(|flight| flight.crowded.set(true))
     }
 
-    /// Starts the flight for `id`.
-    pub fn lead(self: &Rc<Self>, runtime: &Runtime, id: Id) -> Leader {
+    /// Starts the flight for `address`.
+    pub fn lead(self: &Rc<Self>, runtime: &Runtime, address: Address) -> Leader {
         let now = runtime.now();
         self.reap(now);
         let number = self.last_number.get() + 1;
         self.last_number.set(number);
         let flight = Rc::new(Flight { number, alive_until: Cell::new(now + LEASE), ..Flight::default() });
         self.flying.borrow_mut().insert(number, flight.clone());
-        self.open.borrow_mut().insert(id, number);
-        Leader { flights: self.clone(), runtime: runtime.clone(), flight, id, started: now }
+        self.open.borrow_mut().insert(address.id, number);
+        Leader { flights: self.clone(), runtime: runtime.clone(), flight, address, started: now }
     }
 
     /// Lets nobody else join `flight`.

@@ -62,6 +62,14 @@ pub struct Address {
     pub id: Id,
 }
 
+impl Address {
+    /// Where a marker for `audience` stands. Under `Vary: Cookie` each visitor has a variant of their own, so a
+    /// marker on that would bind nobody else.
+    pub fn marked(&self, audience: Audience) -> Id {
+        if audience == Audience::Anonymous { self.id } else { self.base }
+    }
+}
+
 /// How personal a request is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Audience {

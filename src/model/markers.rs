@@ -1,7 +1,7 @@
 //! Markers keep requests from queueing behind a fill that will not serve them. Isolates and shards keep them alike.
 
 use super::{
-    Audience, Failure, Id, Reason,
+    Address, Audience, Failure, Id, Reason,
     bounded::{Bounded, weighted},
 };
 use crate::policy::{Span, Time, backoff};
@@ -60,10 +60,17 @@ impl Default for Markers {
 impl Markers {
     /// The marker that binds a request of `audience`, and that marker's own audience. `journal` is the last purge
     /// known: a purge ends every back-off, since it often follows the fix.
-    pub fn get(&self, id: Id, audience: Audience, now: Time, journal: u64) -> Option<(Marker, Audience)> {
+    pub fn get(
+        &self,
+        address: Address,
+        audience: Audience,
+        now: Time,
+        journal: u64,
+    ) -> Option<(Marker, Audience)> {
         let markers = self.0.borrow();
         AUDIENCES.into_iter().filter(|wider| *wider <= audience).find_map(|audience| {
-            let marked = markers.get(&(id, audience)).filter(|marked| now < marked.until)?;
+            let marked =
+                markers.get(&(address.marked(audience), audience)).filter(|marked| now < marked.until)?;
             match marked.marker.clone() {
                 Marker::BackOff(_) if journal > marked.journal => None,
                 Marker::BackOff(failure) => {
@@ -72,6 +79,11 @@ impl Markers {
                 pass => Some((pass, audience)),
             }
         })
+    }
+
+    /// Whether a marker for `audience` stands at `id`.
+    pub fn has(&self, id: Id, audience: Audience, now: Time) -> bool {
+        self.0.borrow().peek(&(id, audience)).is_some_and(|marked| now < marked.until)
     }
 
     /// Leaves a marker that was decided elsewhere.

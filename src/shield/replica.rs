@@ -118,7 +118,7 @@ impl Replica {
                 return Ok(());
             }
             let Some(flight) = self.flights.join(id, runtime.now()) else {
-                return self.lead(self.flights.lead(runtime, id), &ask, responder).await;
+                return self.lead(self.flights.lead(runtime, ask.address), &ask, responder).await;
             };
             let ending = flight.ending(runtime).await;
             let body = match &ending {

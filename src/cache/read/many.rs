@@ -77,7 +77,9 @@ impl Cache {
             cached.refresh_after.set(now + REFRESH_PAUSE);
             let variant = read.variant();
             let id = variant.address.id;
-            if self.flights.get(id, now).is_none() && self.marker(id, read.source.audience(), now).is_none() {
+            if self.flights.get(id, now).is_none()
+                && self.marker(variant.address, read.source.audience(), now).is_none()
+            {
                 self.telemetry.count(&["refreshes", if now < windows.expires { "early" } else { "stale" }]);
                 batch.add(place, read, (variant, read.source.clone()), Purpose::Refresh);
             }

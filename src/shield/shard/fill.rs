@@ -68,7 +68,7 @@ impl Shard {
         let newest = caller.stored.as_ref().map_or(0, |meta| meta.version).max(caller.ask.version);
         let number = next_version(self.last_version.get().max(newest), runtime.now());
         self.last_version.set(number);
-        let leader = self.flights.lead(runtime, address.id);
+        let leader = self.flights.lead(runtime, address);
         // Only a borrower can die without this object.
         leader.flight.keep_until(Time(i64::MAX));
         let (published, stored) = Default::default();

@@ -99,7 +99,7 @@ impl Shard {
                 Found::Nothing => None,
             };
             if let Some((marker, audience)) =
-                self.flights.markers.get(id, ask.audience, now, self.journal.get())
+                self.flights.markers.get(ask.address, ask.audience, now, self.journal.get())
             {
                 let ending = match marker {
                     Marker::Pass(reason) => Ending::Pass(reason, audience),
@@ -221,7 +221,7 @@ impl Shard {
 
     pub(super) fn inspect(&self, address: Address) -> Result<Inspected, Fault> {
         let now = self.context.runtime.now();
-        let marker = self.flights.markers.get(address.base, Audience::Credentials, now, self.journal.get());
+        let marker = self.flights.markers.get(address, Audience::Credentials, now, self.journal.get());
         Ok(Inspected { entries: self.entries.of_page(address.page, now)?, marker })
     }
 

@@ -2,6 +2,7 @@
 //! seeds, and prints the figures.
 
 mod breaker;
+mod crowd;
 mod fair;
 mod found;
 mod set;
