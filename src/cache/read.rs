@@ -1,5 +1,6 @@
 //! One request's way through the cache.
 
+mod copy;
 mod many;
 
 pub use many::Wanted;
@@ -9,10 +10,10 @@ use crate::{
     flight::{Arrival, Ask, Flight, Lookup, Reading, Source, Variant, send},
     gate::Purpose,
     model::{
-        Address, Audience, Content, Ending, Entry, Failure, Marker, Meta, Miss, Outcome, Own, Reason,
+        Audience, Content, Ending, Entry, Failure, Marker, Meta, Miss, Outcome, Own, Reason,
         Staleness, Standing, Tier, Trace,
     },
-    platform::{Blob, Body, Runtime, within},
+    platform::{Body, Runtime, within},
     policy::{Phase, Span},
 };
 use std::{cell::Cell, rc::Rc};
@@ -216,7 +217,7 @@ impl Read {
     async fn wait(self: &Rc<Self>, variant: Variant, source: Rc<dyn Source>, miss: Miss) -> Waited {
         let (Read { cache, runtime, lookup, .. }, id) = (&**self, variant.address.id);
         let led = self.led.take();
-        let joined = (cache.settings.single_flight && led.is_none() && !self.flies_alone.take())
+        let joined = (led.is_none() && !self.flies_alone.take())
             .then(|| cache.flights.join(id, runtime.now()))
             .flatten();
         let leads = joined.is_none();
@@ -226,7 +227,6 @@ impl Read {
         let deadline =
             || self.arrival.at + self.stand_in().map_or(Meta::LEAST_PATIENCE, |it| it.entry.meta.patience());
         while lookup.purpose == Purpose::Client
-            && cache.settings.budget
             && within(&**runtime, deadline() - runtime.now(), flight.ending(runtime)).await.is_none()
         {
             if runtime.now() >= deadline() {
@@ -321,15 +321,12 @@ impl Read {
             && cache.wants_refresh(cached, self.lookup.rule.beta, now)
         {
             cached.refresh_drawn.set(false);
-            if cache.settings.single_flight {
-                cached.refresh_after.set(now + REFRESH_PAUSE);
-            }
+            cached.refresh_after.set(now + REFRESH_PAUSE);
             // An entry that was filled anonymously is refreshed that way, whoever happens to set it off.
             let anonymous =
                 (!cached.entry.meta.personal_fill).then(|| self.source.clone().anonymous()).flatten();
             let source = anonymous.unwrap_or_else(|| self.source.clone());
-            let is_flying = cache.settings.single_flight && cache.flights.get(id, now).is_some();
-            if !is_flying && cache.marker(variant.address, source.audience(), now).is_none() {
+            if cache.flights.get(id, now).is_none() && cache.marker(variant.address, source.audience(), now).is_none() {
                 cache
                     .telemetry
                     .count(&["refreshes", if matches!(trace, Trace::Hit(_)) { "early" } else { "stale" }]);
@@ -337,94 +334,5 @@ impl Read {
             }
         }
         Outcome { trace, result: Ok(cached.content()) }
-    }
-
-    /// Stale data if allowed; else the origin's error, if this client may see it; else ours.
-    fn failed(&self, miss: Miss, failure: Failure, own: Option<Content>) -> Outcome {
-        let shared = failure.page.as_deref().map(|page| Content {
-            status: page.status,
-            headers: page.headers.clone(),
-            body: Body::Whole(Blob::new(page.body.clone())),
-            windows: None,
-        });
-        self.stale().unwrap_or_else(|| {
-            let content = own.or(shared);
-            let trace = Trace::Failed(miss, content.as_ref().map(|content| content.status), failure.cause);
-            Outcome { trace, result: content.ok_or(failure) }
-        })
-    }
-
-    fn stale(&self) -> Option<Outcome> {
-        let cached = self.stand_in()?;
-        // Another fill may have landed meanwhile.
-        let is_fresh = self.phase(&cached) == Phase::Fresh;
-        let trace = if is_fresh { Trace::Hit(Tier::Memory) } else { Trace::Stale(Staleness::OnError) };
-        Some(Outcome { trace, result: Ok(cached.content()) })
-    }
-
-    /// An entry that may stand in for a failed fill.
-    pub(super) fn stand_in(&self) -> Option<Rc<Cached>> {
-        self.cached().filter(|cached| {
-            self.phase(cached) != Phase::Expired && self.source.is_within(cached.entry.meta.open_to)
-        })
-    }
-
-    /// The variant that this request wants, as far as this isolate knows.
-    fn variant(&self) -> Variant {
-        self.lookup.variant(&*self.source, self.cache.memory.vary(&self.lookup.key))
-    }
-
-    pub(super) fn cached(&self) -> Option<Rc<Cached>> {
-        self.cache.memory.find(&self.lookup.key, &*self.source)
-    }
-
-    fn as_cached(&self, entry: Entry) -> Rc<Cached> {
-        let is_same = |cached: &Rc<Cached>| cached.entry.meta.version == entry.meta.version;
-        self.cached().filter(is_same).unwrap_or_else(|| Cached::new("", entry))
-    }
-
-    fn accepts(&self, meta: &Meta, address: Address) -> bool {
-        self.source.is_within(meta.open_to)
-            && self.lookup.variant(&*self.source, meta.vary.clone()).address.id == address.id
-    }
-
-    fn miss(&self, variant: &Variant, cached: Option<&Cached>) -> Miss {
-        match cached {
-            Some(cached) if self.is_servable(cached) && !self.source.is_within(cached.entry.meta.open_to) => {
-                Miss::Request
-            }
-            Some(_) => Miss::Stale,
-            None if variant.vary.is_empty() => Miss::Uri,
-            None => Miss::Vary,
-        }
-    }
-
-    /// What purges have done to `cached`. Its shard would not notice a write to an entry that it has not stored, so
-    /// after `purge_lag` such an entry is good only while that shard is down.
-    pub(super) fn standing(&self, cached: &Cached) -> Standing {
-        let Read { cache, runtime, lookup, .. } = self;
-        let is_unvouched = cached.is_unpublished.get()
-            && runtime.now() >= cached.entry.meta.started + cache.settings.purge_lag
-            && cache.client.is_up(runtime, lookup.shard(&cache.settings));
-        cache.purges.standing(cached).max(if is_unvouched { Standing::Unverifiable } else { Standing::Valid })
-    }
-
-    /// The phase of `cached`, with purges taken into account.
-    pub(super) fn phase(&self, cached: &Cached) -> Phase {
-        match (self.standing(cached), cached.entry.meta.windows.phase(self.runtime.now())) {
-            (Standing::Purged | Standing::Unverifiable, _) => Phase::Expired,
-            _ if self.can_read.as_ref().is_some_and(|can_read| !can_read(cached)) => Phase::Expired,
-            (Standing::Valid, Phase::Fresh) => Phase::Fresh,
-            _ if cached.is_superseded.get() => Phase::Expired,
-            (Standing::SoftPurged, Phase::Fresh) => Phase::Stale,
-            (_, phase) => phase,
-        }
-    }
-
-    /// Whether `cached` can be served without waiting. A warm-up is there to wait for a fresh entry.
-    pub(super) fn is_servable(&self, cached: &Cached) -> bool {
-        let phase = self.phase(cached);
-        phase == Phase::Fresh
-            || (phase == Phase::Stale && (self.lookup.purpose != Purpose::Warm || self.lookup.is_slice))
     }
 }

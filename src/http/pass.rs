@@ -51,7 +51,7 @@ impl Proxy {
         let gate = cache.gates.get(&rule.origin.name).clone();
         let (proxy, runtime, sent) = (self.clone(), runtime.clone(), runtime.now());
         let mut passing = Passing { proxy, runtime, request, rule, why, permit: None, sent };
-        if passing.rule.uncapped || !cache.settings.budget {
+        if passing.rule.uncapped {
             return Step::Send(passing);
         }
         let has_body =

@@ -54,10 +54,6 @@ pub struct Settings {
     pub rules: Vec<Rc<Rule>>,
     /// What applies where no rule matches.
     pub defaults: Rc<Rule>,
-    /// Whether requests share flights. No setting turns this off; the simulator does, for comparison.
-    pub single_flight: bool,
-    /// Whether fills go through the budget and the breaker. Likewise for the simulator alone.
-    pub budget: bool,
 }
 
 impl Default for Settings {
@@ -77,8 +73,6 @@ impl Default for Settings {
             public_counters: Patterns::default(),
             rules: Vec::new(),
             defaults: Rc::default(),
-            single_flight: true,
-            budget: true,
         }
     }
 }

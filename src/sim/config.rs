@@ -67,28 +67,6 @@ impl Default for Config {
 }
 
 impl Config {
-    /// A plain cache in each isolate's memory, with every defence off. Turn them on one at a time:
-    ///
-    /// | Idea | Switch |
-    /// |---|---|
-    /// | Single flight | `settings.single_flight` |
-    /// | Stale data | `rule().stale_while_revalidate`, `rule().stale_if_error` |
-    /// | XFetch, jitter | `rule().beta`, `rule().jitter` |
-    /// | Shared tiers | `cache_api`, `kv`, `shield` |
-    /// | Replicas | `rule().replicas` for every key, `settings.replicas` for hot ones |
-    /// | Budget and breaker | `settings.budget`, with the origin's `max_concurrency` |
-    pub fn plain() -> Config {
-        let rule = Rule { beta: 0.0, jitter: 0.0, stale_if_error: Span::ZERO, ..Rule::default() };
-        let settings = Settings {
-            single_flight: false,
-            budget: false,
-            replicas: 0,
-            defaults: Rc::new(rule),
-            ..Settings::default()
-        };
-        Config { settings, shield: false, kv: false, cache_api: false, ..Config::default() }
-    }
-
     /// Three regions, 100 ms apart, with `shield.location` beside an origin that takes 50 ms. Within a region, an
     /// object is 10 ms away there and back.
     pub fn worldwide() -> Config {

@@ -2,19 +2,20 @@
 
 use crate::support::{collect, fetches, with_ttl};
 use herdgate::{
-    policy::{Span, Time},
+    policy::{Lifetime, Span, Time, Windows, refresh_is_due},
     sim::{Config, Event, Traffic, World, page_url},
 };
 
 const EULER: f64 = 0.577_215_664_9;
+/// The recompute time.
+const COST: Span = Span::secs(1);
 
-/// Runs XFetch with no single flight, no jitter and no budget, at `n` requests per recompute time. Returns the
-/// mean number of recomputes per cycle, and the mean head start in recompute times.
-fn xfetch_alone(beta: f64, n: f64, cycles: u32) -> (f64, f64) {
-    const COST: Span = Span::secs(1);
-    let mut config = Config { isolates: 1, ..Config::plain() };
+/// Runs one isolate with no jitter, at `n` requests per recompute time. Returns the mean head start of a refresh, in
+/// recompute times.
+fn head_start(beta: f64, n: f64, cycles: u32) -> f64 {
+    let mut config = Config { isolates: 1, shield: false, kv: false, cache_api: false, ..Config::default() };
     (config.server.latency, config.server.spread, config.server.ttl) = (COST, 0.0, COST.times(100.0));
-    config.rule().beta = beta;
+    (config.rule().beta, config.rule().jitter) = (beta, 0.0);
     let mut world = World::new(config);
     let starts =
         collect(&world, |event| if let Event::FetchStarted(it) = event { Some(it.arrived) } else { None });
@@ -38,14 +39,31 @@ fn xfetch_alone(beta: f64, n: f64, cycles: u32) -> (f64, f64) {
         world.set_traffic(Traffic::default());
         world.run(COST);
     }
-    let cycles = f64::from(cycles);
-    ((fetches(&world) - 1) as f64 / cycles, head_starts.0 as f64 / COST.0 as f64 / cycles)
+    assert_eq!(fetches(&world) - 1, cycles.into(), "single flight leaves one refresh a cycle");
+    head_starts.0 as f64 / COST.0 as f64 / f64::from(cycles)
+}
+
+/// The mean number of reads that draw a refresh before the first has ended. With no single flight, each would fetch.
+fn draws(beta: f64, n: f64, cycles: u32) -> f64 {
+    let windows = Windows::open(Lifetime { fresh: COST.times(100.0), ..Lifetime::default() }, Time(0), 0.0);
+    let (mut random, mut draws) = (fastrand::Rng::with_seed(1), 0);
+    let mut uniform = move || 1.0 - random.f64();
+    for _ in 0..cycles {
+        let (mut at, mut refreshed) = ((windows.expires - COST.times(30.0)).0 as f64, f64::INFINITY);
+        while at < refreshed {
+            if refresh_is_due(&windows, COST, beta, Time(at as i64), &mut uniform) {
+                (draws, refreshed) = (draws + 1, refreshed.min(at + COST.0 as f64));
+            }
+            at -= uniform().ln() * COST.0 as f64 / n;
+        }
+    }
+    f64::from(draws) / f64::from(cycles)
 }
 
 #[test]
-fn xfetch_alone_matches_its_formulas_within_5_percent() {
+fn xfetch_matches_its_formulas_within_5_percent() {
     for (beta, n) in [(0.5, 100.0), (1.0, 30.0), (2.0, 10.0)] {
-        let (recomputes, head_start) = xfetch_alone(beta, n, 4_000);
+        let (recomputes, head_start) = (draws(beta, n, 4_000), head_start(beta, n, 4_000));
         let (expected, expected_start) = ((1.0 / beta).exp(), beta * ((n * beta).ln() + EULER));
         println!(
             "beta {beta}, n {n}: recomputes {recomputes:.2} of {expected:.2}, head start {head_start:.2} of {expected_start:.2}"
@@ -64,7 +82,7 @@ fn peak_origin_rate(jitter: f64) -> usize {
     const PAGES: u32 = 5_000;
     let mut config = Config { isolates: 1, ..with_ttl(300) };
     // Nothing but jitter may flatten the peak.
-    (config.server.workers, config.settings.budget, config.shield) = (PAGES, false, false);
+    (config.server.workers, config.rule().uncapped, config.shield) = (PAGES, true, false);
     config.rule().jitter = jitter;
     let mut world = World::new(config);
     for key in 0..PAGES {

@@ -203,7 +203,7 @@ impl Run<'_> {
             return Vec::new();
         };
         let (Run { cache, runtime, .. }, lookup) = (self, &read.lookup);
-        let admission = lookup.admission(*purpose).filter(|_| cache.settings.budget);
+        let admission = lookup.admission(*purpose);
         let is_alone = members.iter().any(|member| member.lease.is_none());
         let permits = async {
             let fallback = cache.gates.enter_alone(runtime, admission.as_ref().filter(|_| is_alone)).await?;

@@ -280,8 +280,7 @@ impl Proxy {
         lookup: &Lookup,
         source: &dyn Source,
     ) -> Result<Answer, Failure> {
-        let admission = lookup.admission(lookup.purpose).filter(|_| self.cache.settings.budget);
-        let permit = self.cache.gates.enter(runtime, admission.as_ref()).await?;
+        let permit = self.cache.gates.enter(runtime, lookup.admission(lookup.purpose).as_ref()).await?;
         let result = send(runtime, &self.cache.telemetry, lookup, source, Ask::Alone, "pass").await;
         let outage = match &result {
             Ok(Answer { verdict: Verdict::Outage(failure, _), .. }) | Err(failure) => Some(failure),
