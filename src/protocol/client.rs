@@ -1,8 +1,8 @@
 //! The caller's end: time-outs, one retry, and the health of each object.
 
-use super::{Call, HEARTBEAT, Name, Ping, wire};
+use super::{Call, HEARTBEAT, Name, Ping, Preamble, wire};
 use crate::{
-    model::{Counts, Region, Telemetry, top::Top},
+    model::{Region, Telemetry},
     platform::{Body, Fault, Runtime, within},
     policy::{Span, Time},
     settings::Settings,
@@ -140,7 +140,7 @@ impl Client {
             reply = within(&**runtime, SILENCE, &mut call).await;
         }
         let (head, body) = wire::read(runtime, reply.ok_or_else(Fault::silence)??, SILENCE).await?;
-        let ((counts, top, error), reply) = wire::split::<(Counts, Top, Option<String>)>(&head)?;
+        let ((counts, top, error), reply) = wire::split::<Preamble>(&head)?;
         self.telemetry.absorb(counts);
         self.telemetry.with_top(|own| own.merge(top));
         error.map_or_else(|| Ok((reply.to_vec(), body)), |message| Err(Fault::new(message)))

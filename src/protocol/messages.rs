@@ -21,6 +21,9 @@ pub trait Call: Serialize + DeserializeOwned {
     const LABEL: &'static str;
 }
 
+/// What comes before every reply: the object's own counts and recent traffic, and its error if the call failed.
+pub type Preamble = (Counts, Top, Option<String>);
+
 macro_rules! calls {
     ($($label:literal: $request:ty => $reply:ty,)*) => {$(
         impl Call for $request {

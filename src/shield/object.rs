@@ -10,8 +10,8 @@ use crate::{
     platform::{Blob, Body, Chunks, Fault, Handoff, IS_COMPLETE, Runtime, Storage, Task},
     protocol::{
         Acquire, AcquireMany, Add, Call, Client, Follow, HEARTBEAT, Inspect, Invalidate, LEASE, Name, Peek,
-        Ping, Probe, Probed, Publish, PublishMany, Purge, Push, Put, ReadTop, Renew, RenewMany, Report,
-        Subscribe, Sum, Sweep, Unmark, wire,
+        Ping, Preamble, Probe, Probed, Publish, PublishMany, Purge, Push, Put, ReadTop, Renew, RenewMany,
+        Report, Subscribe, Sum, Sweep, Unmark, wire,
     },
     settings::Settings,
 };
@@ -233,11 +233,8 @@ impl Context {
     fn reply(&self, outcome: Outcome) -> Body {
         let error = outcome.as_ref().err().map(|fault| fault.message.clone());
         let (reply, body) = outcome.unwrap_or_default();
-        wire::write(
-            &self.runtime,
-            &[wire::encode(&(self.telemetry.take(), self.telemetry.take_top(), error)), reply].concat(),
-            body,
-        )
+        let preamble: Preamble = (self.telemetry.take(), self.telemetry.take_top(), error);
+        wire::write(&self.runtime, &[wire::encode(&preamble), reply].concat(), body)
     }
 }
 

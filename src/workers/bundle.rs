@@ -1,5 +1,6 @@
 //! The exports behind the proxy Worker and the npm package: [`Herdgate`], with JavaScript's types. `js/` wraps them.
 
+pub mod rehearsal;
 pub mod values;
 
 use super::{
@@ -13,8 +14,6 @@ use super::{
 use crate::{
     counters::Step,
     http::Upstream,
-    model::{Counts, Id, Journal},
-    protocol::{Acquire, Acquired, Call, Follow, Lease, wire},
     settings::{Field, review},
 };
 use js_sys::{Function, Promise};
@@ -123,17 +122,4 @@ pub fn counter(env: &JsValue, context: JsValue, name: String) -> Promise {
     with_cache(env, context, async move |cache| {
         cache.counter(&name).await.map(|value| (value as f64).into()).map_err(throw)
     })
-}
-
-/// What the shield says to each call of a plain miss, for `js/rehearse.js`.
-#[wasm_bindgen(js_name = rehearsalReply)]
-pub fn rehearsal_reply(url: &str) -> Vec<u8> {
-    let reply = match url.rsplit('/').next().unwrap_or_default() {
-        Acquire::LABEL => {
-            wire::encode(&Acquired::Lent(Lease { id: Id([0; 16]), number: 1, journal: 0 }, None))
-        }
-        Follow::LABEL => wire::encode(&Journal::default()),
-        _ => wire::encode(&true),
-    };
-    wire::plain(&[wire::encode(&(Counts::new(), None::<String>)), reply].concat())
 }

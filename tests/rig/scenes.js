@@ -104,7 +104,7 @@ export async function elapse(rig, ms) {
 }
 
 // The runtime also logs as uncaught the error that cuts a response short when its origin broke off.
-const RUNTIME_FAULT = /panicked|RuntimeError|had hung|different request|waitUntil|Uncaught(?!.*Error: (the origin |Network connection lost))/i;
+const RUNTIME_FAULT = /panicked|rehearsal|RuntimeError|had hung|different request|waitUntil|Uncaught(?!.*Error: (the origin |Network connection lost))/i;
 
 /** The last test of a suite. */
 export function testRuntimeIsQuiet(rig) {
