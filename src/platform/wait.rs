@@ -4,7 +4,7 @@
 //! and the runtime cancels its own request as hung. So each waiter makes its own signal, races its own
 //! timer, and shares nothing but bytes with the request that wakes it.
 
-use super::{Platform, Span};
+use super::{Platform, Span, Task};
 use futures_util::future::{Either, select};
 use std::{
     cell::{Cell, RefCell},
@@ -43,15 +43,14 @@ pub struct Bell {
 impl Bell {
     /// Waits for the next ring, for at most `limit`. Says whether it rang.
     pub async fn wait(&self, platform: &dyn Platform, limit: Span) -> bool {
-        let (wake, mut woken) = platform.signal();
-        let listener = Listener { bell: self, id: self.next.replace(self.next.get() + 1) };
+        let (wake, woken) = platform.signal();
+        let mut listener =
+            Listener { bell: self, id: self.next.replace(self.next.get() + 1), platform, woken: None };
         self.listeners.borrow_mut().push((listener.id, wake));
-        if within(platform, limit, &mut woken).await.is_some() {
-            return true;
+        if within(platform, limit, listener.woken.insert(woken)).await.is_some() {
+            listener.woken = None;
         }
-        // A ring from another request takes a moment to arrive. If this request ended first, the runtime
-        // would drop it with a warning, and its promise would never be freed.
-        listener.position().is_none() && within(platform, RING_DELAY, woken).await.is_some()
+        listener.position().is_none()
     }
 
     /// Wakes everyone who waits, in the order in which they came.
@@ -101,10 +100,13 @@ impl<T> Handoff<T> {
     }
 }
 
-/// Settles a signal that did not ring, so that its promise does not stay pending for ever.
+/// Settles a signal that nobody waits for any longer, so that its promise does not stay pending for ever.
 struct Listener<'a> {
     bell: &'a Bell,
     id: u64,
+    platform: &'a dyn Platform,
+    /// The signal, until it has arrived.
+    woken: Option<Task<'static>>,
 }
 
 impl Listener<'_> {
@@ -119,6 +121,11 @@ impl Drop for Listener<'_> {
         if let Some(position) = self.position() {
             let (_, wake) = self.bell.listeners.borrow_mut().remove(position);
             wake();
+        } else if let Some(woken) = self.woken.take() {
+            // A ring from another request takes a moment to arrive. If this request ended first, the runtime would drop
+            // it with a warning.
+            let arrived = select(woken, self.platform.sleep(RING_DELAY));
+            self.platform.spawn(Box::pin(async { drop(arrived.await) }));
         }
     }
 }
