@@ -1,7 +1,7 @@
 //! `Cookie` and `Set-Cookie`.
 
 use crate::{
-    model::{Fields, Headers},
+    model::{Fields, Headers, split},
     settings::{CookieRole, Patterns, Rule},
 };
 
@@ -13,19 +13,24 @@ pub(super) fn name(cookie: &str) -> &str {
 
 /// The pairs of a `Cookie` header.
 fn pairs(header: &str) -> impl Iterator<Item = &str> {
-    header.split(';').map(str::trim_ascii).filter(|pair| !pair.is_empty())
+    split(header, b';').map(str::trim_ascii).filter(|pair| !pair.is_empty())
 }
 
 /// Whether any cookie in a `Cookie` header matches. Two such headers arrive joined by a comma, so a comma
 /// may start a cookie too.
 pub(super) fn any_named(header: &str, patterns: &Patterns) -> bool {
-    header.split(';').flat_map(|pair| pair.split(',')).any(|pair| patterns.matches(name(pair)))
+    split(header, b';').flat_map(|pair| split(pair, b',')).any(|pair| patterns.matches(name(pair)))
 }
 
 /// The role of each cookie that a pair may hold. Two `Cookie` headers arrive joined by a comma and a space.
 fn roles<'a>(pair: &'a str, rule: &'a Rule) -> impl Iterator<Item = CookieRole> + use<'a> {
-    let joined = pair.split(',').skip(1).filter(|part| part.starts_with(' '));
-    [pair].into_iter().chain(joined).map(|part| rule.cookie_role(name(part)))
+    let mut rest = Some(pair);
+    std::iter::from_fn(move || {
+        let cookie = rest.take()?;
+        let mut commas = memchr::memchr_iter(b',', cookie.as_bytes());
+        rest = commas.find(|at| cookie[at + 1..].starts_with(' ')).map(|at| &cookie[at + 1..]);
+        Some(rule.cookie_role(name(cookie)))
+    })
 }
 
 fn role(pair: &str, rule: &Rule) -> CookieRole {

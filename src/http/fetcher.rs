@@ -203,7 +203,7 @@ impl Fetcher {
         names.retain(|name| !self.lookup.rule.is_secret(name) && !self.lookup.rule.origin.sets(name));
         let values: Vec<_> =
             names.iter().filter_map(|name| Some((name, self.request.header(name)?))).collect();
-        let headers = values.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+        let headers = values.iter().map(|(name, value)| (**name, value.as_str())).collect();
         Plain { url: self.lookup.url.clone(), headers, post: self.request.post().cloned() }
     }
 }

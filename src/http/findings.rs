@@ -206,7 +206,7 @@ impl Visitor<'_> {
             }
         });
         let credentials = request.header_names().into_iter().filter(|name| rule.is_credential(name));
-        let all = credentials.map(|name| Finding(Kind::Session, masks::name(&name))).chain(cookies);
+        let all = credentials.map(|name| Finding(Kind::Session, masks::name(name))).chain(cookies);
         first_of(&[Kind::Session, Kind::Cookie, Kind::Preference], all)
     }
 }

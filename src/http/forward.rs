@@ -5,7 +5,7 @@ use crate::{
     model::{Headers, Url, members},
     settings::{CookieRole, Origin, Rule},
 };
-use std::rc::Rc;
+use std::{ops::Range, rc::Rc};
 
 /// Lists the hosts that a request has passed through.
 const LOOP: &str = "herdgate-loop";
@@ -74,9 +74,8 @@ impl Outgoing {
         drops: impl Fn(&str) -> bool,
     ) -> Outgoing {
         let public = Url::split(url);
-        let mut remove = request.header_names();
-        let has =
-            |wanted: &str| remove.iter().any(|name| name == wanted).then(|| request.header(wanted)).flatten();
+        let names = request.header_names();
+        let has = |wanted: &str| names.contains(&wanted).then(|| request.header(wanted)).flatten();
         let mut set = vec![
             ("x-forwarded-host", public.authority().to_owned()),
             ("x-forwarded-proto", public.scheme().to_owned()),
@@ -91,16 +90,17 @@ impl Outgoing {
             ));
         }
         // Many origins and firewalls refuse a request with no User-Agent, and Herdgate's own requests have none.
-        if remove.is_empty() {
+        if names.is_empty() {
             set.push(("user-agent", "herdgate".into()));
         }
         let websocket = has("upgrade").is_some_and(|protocol| protocol.eq_ignore_ascii_case("websocket"));
         // `Expect` has been met: a Worker sends the body on without waiting.
-        remove.retain(|name| {
-            let hop_by_hop = HOP_BY_HOP.contains(&name.as_str())
-                && !(websocket && matches!(name.as_str(), "upgrade" | "connection"));
-            hop_by_hop || is_forwarding(name) || name == "expect" || drops(name)
-        });
+        let is_removed = |name: &&str| {
+            let hop_by_hop =
+                HOP_BY_HOP.contains(name) && !(websocket && matches!(*name, "upgrade" | "connection"));
+            hop_by_hop || is_forwarding(name) || *name == "expect" || drops(name)
+        };
+        let remove = names.iter().copied().filter(is_removed).map(str::to_owned).collect();
         Outgoing {
             origin: origin.clone(),
             url: upstream.locate(url),
@@ -148,5 +148,12 @@ impl Outgoing {
                 .map(|(name, value)| (name, value.to_owned())),
         );
         outgoing
+    }
+
+    /// The same request for some of the bytes. There is no `If-Range`: the answer names its validator anyway, and a
+    /// changed file would be sent whole.
+    pub(super) fn of_range(mut self, range: Option<&Range<usize>>) -> Outgoing {
+        self.set.extend(range.map(|range| ("range", format!("bytes={}-{}", range.start, range.end - 1))));
+        self
     }
 }

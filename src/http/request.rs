@@ -13,10 +13,10 @@ pub trait Incoming {
     /// The value of a header, with repeats joined. `name` is in lower case.
     fn header(&self, name: &str) -> Option<String>;
     /// The names of all headers, in lower case.
-    fn header_names(&self) -> Vec<String>;
+    fn header_names(&self) -> Vec<&str>;
     /// Whether any header's name passes `test`.
     fn has_header(&self, test: &dyn Fn(&str) -> bool) -> bool {
-        self.header_names().iter().any(|name| test(name))
+        self.header_names().into_iter().any(test)
     }
     /// The body, once the request is known to be a read by POST.
     fn post(&self) -> Option<&Post> {
@@ -62,7 +62,7 @@ impl Incoming for Plain {
     fn header(&self, name: &str) -> Option<String> {
         self.headers.get(name)
     }
-    fn header_names(&self) -> Vec<String> {
-        self.headers.iter().map(|(name, _)| name.to_owned()).collect()
+    fn header_names(&self) -> Vec<&str> {
+        self.headers.iter().map(|(name, _)| name).collect()
     }
 }

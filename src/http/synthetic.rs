@@ -27,7 +27,7 @@ impl Incoming for Synthetic {
     fn header(&self, _: &str) -> Option<String> {
         None
     }
-    fn header_names(&self) -> Vec<String> {
+    fn header_names(&self) -> Vec<&str> {
         Vec::new()
     }
 }
@@ -42,6 +42,7 @@ impl Forward for Synthetic {
     }
 
     fn send(&self, outgoing: Outgoing) -> Task<'_, Result<Fetched, String>> {
-        self.lender.send(Outgoing { is_fill: true, remove: self.lender.header_names(), ..outgoing })
+        let remove = self.lender.header_names().into_iter().map(str::to_owned).collect();
+        self.lender.send(Outgoing { is_fill: true, remove, ..outgoing })
     }
 }

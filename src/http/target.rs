@@ -30,10 +30,11 @@ impl<'a> Target<'a> {
     fn locate(settings: &'a Settings, text: &'a str, url: &Url<'a>) -> Target<'a> {
         let rule =
             if settings.rules.is_empty() { &settings.defaults } else { settings.rule(url.host(), url.path) };
-        let ignored = |name: &str| rule.ignores_parameter(name);
-        let url = if url.parameters().any(|(name, _)| ignored(&name)) {
-            let kept: Vec<&str> =
-                url.parameters().filter(|(name, _)| !ignored(name)).map(|(_, text)| text).collect();
+        let (mut kept, mut drops) = (Vec::new(), false);
+        for (name, text) in url.parameters() {
+            if rule.ignores_parameter(&name) { drops = true } else { kept.push(text) }
+        }
+        let url = if drops {
             Cow::Owned(
                 [url.origin, url.path, if kept.is_empty() { "" } else { "?" }, &kept.join("&")].concat(),
             )
@@ -135,15 +136,11 @@ impl Visitor<'_> {
     /// The names of the headers that make the request personal: its credentials, and `cookie` unless every cookie
     /// is ignored or in `key_cookies`.
     pub fn secrets(&self) -> Vec<String> {
-        let mut names = self.request.header_names();
-        names.retain(|name| {
-            if name == "cookie" {
-                self.has_cookie(CookieRole::Personal)
-            } else {
-                self.rule.is_credential(name)
-            }
-        });
-        names
+        let is_secret = |name: &&str| match *name {
+            "cookie" => self.has_cookie(CookieRole::Personal),
+            name => self.rule.is_credential(name),
+        };
+        self.request.header_names().iter().copied().filter(is_secret).map(str::to_owned).collect()
     }
 
     /// Whether a fill leaves out a cookie of the request, because it is ignored.
@@ -177,10 +174,13 @@ impl Asker for Visitor<'_> {
         // A variant for one credential is open to requests with credentials. A request that has a second one, such
         // as a user's token beside the site's own key, must still not be given it.
         let mut others = request.header_names();
-        others.retain(|name| {
-            rule.is_credential(name) && !names.contains(name) && request.header(name).is_some()
+        others.retain(|other| {
+            rule.is_credential(other)
+                && !names.iter().any(|name| name == other)
+                && request.header(other).is_some()
         });
-        vary::variant(&[names, &others].concat(), request, rule)
+        let all: Vec<String> = names.iter().cloned().chain(others.into_iter().map(str::to_owned)).collect();
+        vary::variant(&all, request, rule)
     }
 }
 

@@ -15,7 +15,7 @@ mod url;
 pub use ending::{Ending, Own};
 pub use entry::{Address, Audience, Entry, FORMAT, Id, MAX_VARIANTS, Meta, PARTIAL, Record};
 pub use headers::{Fields, Headers, is_token};
-pub(crate) use headers::{digits, members};
+pub(crate) use headers::{digits, members, split};
 pub use journal::{Journal, MAX_MARKS, MAX_RECORDS, Mark, Standing, is_tag};
 pub use markers::{Marker, Markers, Note};
 pub use outcome::{

@@ -1,5 +1,7 @@
 //! The parts of a URL that the runtime has already normalised.
 
+use super::split;
+use memchr::memchr;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 /// What browsers escape, by the URL standard.
@@ -21,7 +23,7 @@ pub struct Url<'a> {
 impl<'a> Url<'a> {
     /// Splits `url`, leaving out any fragment.
     pub fn split(url: &'a str) -> Url<'a> {
-        let position = |text: &str, wanted: u8| text.bytes().position(|byte| byte == wanted);
+        let position = |text: &str, wanted: u8| memchr(wanted, text.as_bytes());
         let url = &url[..position(url, b'#').unwrap_or(url.len())];
         let (rest, query) = position(url, b'?').map_or((url, None), |at| (&url[..at], Some(&url[at + 1..])));
         let authority =
@@ -49,9 +51,12 @@ impl<'a> Url<'a> {
 
     /// Each parameter's decoded name, and its text as sent.
     pub fn parameters(&self) -> impl Iterator<Item = (std::borrow::Cow<'a, str>, &'a str)> + use<'a> {
-        self.query.into_iter().flat_map(|query| query.split('&')).map(|parameter| {
-            let name = parameter.split_once('=').map_or(parameter, |(name, _)| name);
-            (percent_encoding::percent_decode_str(name).decode_utf8_lossy(), parameter)
+        self.query.into_iter().flat_map(|query| split(query, b'&')).map(|parameter| {
+            let name = split(parameter, b'=').next().unwrap_or_default();
+            match memchr(b'%', name.as_bytes()) {
+                Some(_) => (percent_encoding::percent_decode_str(name).decode_utf8_lossy(), parameter),
+                None => (name.into(), parameter),
+            }
         })
     }
 

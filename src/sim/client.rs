@@ -58,8 +58,8 @@ impl Incoming for Request {
     fn header(&self, name: &str) -> Option<String> {
         self.headers.get(name)
     }
-    fn header_names(&self) -> Vec<String> {
-        self.headers.iter().map(|(name, _)| name.to_owned()).collect()
+    fn header_names(&self) -> Vec<&str> {
+        self.headers.iter().map(|(name, _)| name).collect()
     }
 }
 
@@ -98,8 +98,8 @@ impl Incoming for Exchange {
     fn header(&self, name: &str) -> Option<String> {
         if name == ISOLATE { Some(self.isolate.to_string()) } else { self.request.header(name) }
     }
-    fn header_names(&self) -> Vec<String> {
-        self.request.header_names().into_iter().chain([ISOLATE.into()]).collect()
+    fn header_names(&self) -> Vec<&str> {
+        self.request.header_names().into_iter().chain([ISOLATE]).collect()
     }
 }
 

@@ -2,7 +2,9 @@
 //!
 //! Whatever can throw is imported with `catch`: an exception through any other import aborts the isolate.
 
+use fnv::FnvHashMap;
 use js_sys::{Array, Function, JsString, Object, Promise, Reflect, Uint8Array, futures::JsFuture};
+use std::cell::RefCell;
 use wasm_bindgen::prelude::*;
 
 pub(super) type Thrown<T> = Result<T, JsValue>;
@@ -42,7 +44,31 @@ extern "C" {
 
     pub(super) type Names;
     #[wasm_bindgen(method, js_name = toArray)]
-    pub(super) fn to_array(this: &Names) -> Array;
+    pub(super) fn to_array(this: &Names) -> Names;
+    #[wasm_bindgen(method, js_name = join)]
+    pub(super) fn joined(this: &Names) -> JsString;
+
+    /// The options of a `fetch`. A setter costs a fraction of what [`object`] spends on a property.
+    #[wasm_bindgen(js_name = Object)]
+    pub(super) type Init;
+    #[wasm_bindgen(constructor, js_class = Object)]
+    pub(super) fn new() -> Init;
+    #[wasm_bindgen(method, setter)]
+    pub(super) fn set_method(this: &Init, value: &JsValue);
+    #[wasm_bindgen(method, setter)]
+    pub(super) fn set_headers(this: &Init, value: &JsValue);
+    #[wasm_bindgen(method, setter)]
+    pub(super) fn set_body(this: &Init, value: &JsValue);
+    #[wasm_bindgen(method, setter)]
+    pub(super) fn set_duplex(this: &Init, value: &JsValue);
+    #[wasm_bindgen(method, setter)]
+    pub(super) fn set_redirect(this: &Init, value: &JsValue);
+    #[wasm_bindgen(method, setter = encodeResponseBody)]
+    pub(super) fn set_encode_response_body(this: &Init, value: &JsValue);
+    #[wasm_bindgen(method, setter)]
+    pub(super) fn set_signal(this: &Init, value: &JsValue);
+    #[wasm_bindgen(method, setter)]
+    pub(super) fn set_cf(this: &Init, value: &JsValue);
 
     #[derive(Clone)]
     pub(super) type Request;
@@ -242,7 +268,7 @@ extern "C" {
 }
 
 thread_local! {
-    static NAMES: std::cell::RefCell<quick_cache::unsync::Cache<String, JsValue>> = quick_cache::unsync::Cache::new(256).into();
+    static NAMES: RefCell<FnvHashMap<String, JsValue>> = RefCell::default();
 }
 
 /// Calls `with` on the JavaScript string for a header or property name. Making one costs more than the call
@@ -254,6 +280,10 @@ pub(super) fn named<T>(name: &str, with: impl FnOnce(&JsValue) -> T) -> T {
         }
         let new = JsValue::from_str(name);
         let result = with(&new);
+        // Clients choose some of the names.
+        if names.len() >= 256 {
+            names.clear();
+        }
         names.insert(name.to_owned(), new);
         result
     })

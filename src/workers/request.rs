@@ -10,7 +10,7 @@ use super::{
 use crate::{
     admin::Operator,
     http::{Fetched, Forward, Incoming, Outgoing, Post, Response},
-    model::{Fields, Headers, Region},
+    model::{Fields, Headers, Region, split},
     platform::{Blob, Body, Task},
     settings::Origin,
 };
@@ -27,7 +27,7 @@ pub(super) struct View {
     headers: js::Headers,
     method: String,
     url: String,
-    /// The names of the headers, one a line, once something has needed them all.
+    /// The names of the headers, with commas between, once something has needed them all.
     names: OnceCell<String>,
     /// The one header that is often long and often asked for twice.
     cookie: OnceCell<Option<String>>,
@@ -49,7 +49,8 @@ impl View {
     }
 
     fn names(&self) -> impl Iterator<Item = &str> {
-        self.names.get_or_init(|| js::text(&self.headers.keys().to_array().join("\n"))).split_terminator('\n')
+        let names = self.names.get_or_init(|| js::text(&self.headers.keys().to_array().joined()));
+        split(names, b',').filter(|name| !name.is_empty())
     }
 
     /// Learns where this isolate is from its first request with a `cf`. That is where its client is, which is nearly always close by.
@@ -93,8 +94,10 @@ impl Incoming for View {
             .clone()
     }
 
-    fn header_names(&self) -> Vec<String> {
-        self.names().map(str::to_owned).collect()
+    fn header_names(&self) -> Vec<&str> {
+        let mut names = Vec::with_capacity(32);
+        names.extend(self.names());
+        names
     }
 
     fn has_header(&self, test: &dyn Fn(&str) -> bool) -> bool {
@@ -228,27 +231,27 @@ impl Client {
         let own = self.instance.way(&outgoing.origin)?.headers.iter();
         own.filter(|_| !["TRACE", "TRACK"].iter().any(|echo| method.eq_ignore_ascii_case(echo)))
             .for_each(|(name, value)| Fields::set(&mut headers, name, value));
-        let manual = js::named("manual", JsValue::clone);
-        Ok(js::object(&[
-            ("method", &js::named(method, JsValue::clone)),
-            ("headers", &headers),
-            ("body", &body.unwrap_or_default()),
+        let init = js::Init::new();
+        init.set_headers(&headers);
+        js::named("manual", |manual| {
+            init.set_redirect(manual);
+            init.set_encode_response_body(manual);
+        });
+        if method != "GET" {
+            js::named(method, |method| init.set_method(method));
+        }
+        if let Some(body) = body {
+            init.set_body(&body);
             // Node refuses a streamed body without it.
-            ("duplex", &js::named("half", JsValue::clone)),
-            ("redirect", &manual),
-            ("encodeResponseBody", &manual),
-            ("signal", signal),
-            (
-                "cf",
-                &if self.is_script(&outgoing.origin) {
-                    view.request.cf().map_or(JsValue::UNDEFINED, Into::into)
-                } else if outgoing.uses_zone_cache {
-                    JsValue::UNDEFINED
-                } else {
-                    SKIP_ZONE_CACHE.with(JsValue::clone)
-                },
-            ),
-        ]))
+            js::named("half", |half| init.set_duplex(half));
+        }
+        init.set_signal(signal);
+        if self.is_script(&outgoing.origin) {
+            view.request.cf().inspect(|cf| init.set_cf(cf));
+        } else if !outgoing.uses_zone_cache {
+            SKIP_ZONE_CACHE.with(|skip| init.set_cf(skip));
+        }
+        Ok(init.into())
     }
 
     /// Logs what a handler threw, as the runtime would have if the cache had not caught it.
@@ -271,7 +274,7 @@ impl Incoming for Client {
     fn header(&self, name: &str) -> Option<String> {
         self.view.header(name)
     }
-    fn header_names(&self) -> Vec<String> {
+    fn header_names(&self) -> Vec<&str> {
         self.view.header_names()
     }
     fn has_header(&self, test: &dyn Fn(&str) -> bool) -> bool {
