@@ -10,8 +10,8 @@ use crate::{
     flight::{Arrival, Ask, Flight, Lookup, Reading, Source, Variant, send},
     gate::Purpose,
     model::{
-        Audience, Content, Ending, Entry, Failure, Marker, Meta, Miss, Outcome, Own, Reason,
-        Staleness, Standing, Tier, Trace,
+        Audience, Content, Ending, Entry, Failure, Marker, Meta, Miss, Outcome, Own, Reason, Staleness,
+        Standing, Tier, Trace,
     },
     platform::{Body, Runtime, within},
     policy::{Phase, Span},
@@ -326,7 +326,9 @@ impl Read {
             let anonymous =
                 (!cached.entry.meta.personal_fill).then(|| self.source.clone().anonymous()).flatten();
             let source = anonymous.unwrap_or_else(|| self.source.clone());
-            if cache.flights.get(id, now).is_none() && cache.marker(variant.address, source.audience(), now).is_none() {
+            if cache.flights.get(id, now).is_none()
+                && cache.marker(variant.address, source.audience(), now).is_none()
+            {
                 cache
                     .telemetry
                     .count(&["refreshes", if matches!(trace, Trace::Hit(_)) { "early" } else { "stale" }]);

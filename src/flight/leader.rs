@@ -7,13 +7,15 @@ use super::{
 use crate::{
     gate::Permit,
     model::{Address, Audience, Cause, Ending, Entry, Failure, Marker, Meta, Note, Reason, loggable},
-    platform::{Blob, Body, Runtime, within},
+    platform::{Blob, Body, Runtime},
     policy::{Span, Time},
 };
+use futures_util::future::{Either, select};
 use std::{cell::Cell, pin::pin, rc::Rc};
 
-/// How long an answer waits for its body before it starts to stream. Most bodies are there at once, and a whole
-/// one is cheaper to send and has a length.
+/// How long an answer waits for its first byte, and then for the rest, before it starts to stream. Most bodies are there
+/// at once. A whole one is cheaper to send, has a length, and can be asked for again if a shard dies with it.
+const FIRST_BYTE: Span = Span(250);
 const GRACE: Span = Span(5);
 
 /// The right to end one flight. However its holder stops, dropping it releases everyone who waits.
@@ -81,7 +83,11 @@ impl Leader {
 
     /// Ends the flight with `delivery`, and returns once its body has gone to everyone. Gives the last word on the
     /// key, which differs from the flight's ending if the body broke off or turned out too large.
-    pub async fn commit(&self, Delivery { ending, own, body }: Delivery, mut commit: Commit<'_>) -> Ending {
+    pub async fn commit(
+        &self,
+        Delivery { ending, mut own, mut body }: Delivery,
+        mut commit: Commit<'_>,
+    ) -> Ending {
         // That a page has gone is never an accident of one visitor.
         commit.had_entry &= !own.as_ref().is_some_and(|own| matches!(own.status, 404 | 410));
         let ending = self.conclude(ending, &commit);
@@ -91,13 +97,29 @@ impl Leader {
             return ending;
         };
         let (runtime, flight) = (&self.runtime, &self.flight);
-        let spool = flight.spool.get_or_init(|| Spool::new(self.flights.room.clone(), commit.timeout));
+        // Any bytes that come with the head of a file are the range that the leader's client asked for.
+        if meta.is_head() {
+            flight.own.replace(own.take().zip(Some(std::mem::take(&mut body))));
+        }
+        let spool = flight
+            .spool
+            .get_or_init(|| Spool::new(self.flights.room.clone(), commit.timeout, commit.is_first_hand));
         let own = own.map(|own| (own, spool.body(runtime, Reading::Leader)));
         let mut pump = pin!(spool.pump(runtime, body, self.flights.max_object));
-        let early = within(&**runtime, GRACE, &mut pump).await;
+        let grace = pin!(async {
+            spool.begun(runtime, FIRST_BYTE).await;
+            runtime.sleep(GRACE).await;
+        });
+        let early = match select(&mut pump, grace).await {
+            Either::Left((pumped, _)) => Some(pumped),
+            Either::Right(_) => None,
+        };
         if !matches!(early, Some(Pumped::Broken)) {
-            let body = |stream: Option<Body>| spool.whole().map(Body::Whole).or(stream).unwrap_or_default();
-            flight.own.replace(own.map(|(own, stream)| (own, body(stream))));
+            if let Some((own, stream)) = own {
+                flight
+                    .own
+                    .replace(Some((own, spool.whole().map(Body::Whole).or(stream).unwrap_or_default())));
+            }
             flight.end(ending.clone());
         }
         let pumped = match early {

@@ -18,7 +18,7 @@ pub use fetch::{Delivery, Fetch, count, send};
 pub use leader::{Commit, Leader};
 pub use room::{Lingering, Reservation, Room};
 pub use source::{Account, Answer, Ask, Asker, Lookup, Source, Terms, Variant, Verdict, variant_key};
-pub use spool::{FELL_BEHIND, Reading, Reopen};
+pub use spool::{BROKE_OFF, FELL_BEHIND, Reading, Reopen};
 pub use table::{Arrival, Flight, Flights};
 
 use crate::policy::Time;

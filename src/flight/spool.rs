@@ -21,7 +21,9 @@ const STALL: Span = Span::secs(15);
 /// How often a fill that waits for room looks. Other objects free it, and they cannot wake this one.
 const POLL: Span = Span(20);
 const ABANDONED: &str = "the request that was fetching this body has ended";
-/// Ends the error of a reader that was dropped from a body that goes on.
+/// Starts the error of a body that broke off at the origin, and not on its way from there.
+pub const BROKE_OFF: &str = "the origin broke off its answer";
+/// The error of a reader that was dropped from a body that goes on.
 pub const FELL_BEHIND: &str = "this client fell too far behind a shared download";
 
 /// Reads a stored body from a position on.
@@ -68,6 +70,8 @@ pub(super) struct Spool {
     state: RefCell<State>,
     reservation: RefCell<Reservation>,
     timeout: Span,
+    /// Whether the body comes from the origin, and not from another node.
+    is_first_hand: bool,
     grew: Bell,
     drained: Bell,
 }
@@ -81,11 +85,12 @@ pub(super) enum Pumped {
 }
 
 impl Spool {
-    pub(super) fn new(room: Rc<dyn Room>, timeout: Span) -> Rc<Spool> {
+    pub(super) fn new(room: Rc<dyn Room>, timeout: Span, is_first_hand: bool) -> Rc<Spool> {
         Rc::new(Spool {
             state: RefCell::default(),
             reservation: RefCell::new(Reservation::new(room)),
             timeout,
+            is_first_hand,
             grew: Bell::default(),
             drained: Bell::default(),
         })
@@ -93,7 +98,7 @@ impl Spool {
 
     /// A spool that has all of `body`.
     pub(super) fn of(room: Rc<dyn Room>, body: Blob) -> Rc<Spool> {
-        let spool = Spool::new(room, Span::ZERO);
+        let spool = Spool::new(room, Span::ZERO, false);
         spool.complete(body);
         spool
     }
@@ -236,8 +241,13 @@ impl Spool {
 
     async fn pull(&self, runtime: &Runtime, origin: &mut dyn Chunks) -> Result<Option<Blob>, ()> {
         let next = within(&**runtime, self.timeout, origin.next()).await;
-        next.unwrap_or_else(|| Err("it stopped sending".into()))
-            .map_err(|why| self.abort(format!("the origin broke off its answer: {why}")))
+        match next {
+            Some(Ok(chunk)) => Ok(chunk),
+            Some(Err(why)) if !self.is_first_hand => Err(why),
+            Some(Err(why)) => Err(format!("{BROKE_OFF}: {why}")),
+            None => Err(format!("{BROKE_OFF}: it stopped sending")),
+        }
+        .map_err(|why| self.abort(why))
     }
 
     fn push(&self, chunk: Blob) -> usize {
@@ -275,6 +285,13 @@ impl Spool {
     fn end(&self, end: End) {
         self.state.borrow_mut().end = end;
         self.grew.ring();
+    }
+
+    /// Waits for the first chunk, for at most `limit`.
+    pub(super) async fn begun(&self, runtime: &Runtime, limit: Span) {
+        if self.state.borrow().length == 0 {
+            self.grew.wait(&**runtime, limit).await;
+        }
     }
 
     /// Waits for news. The pump gives up on a silent origin first, so silence here means that it has died.

@@ -10,12 +10,12 @@ use super::{
 };
 use crate::{
     flight::{Answer, Ask, Asker, Lookup, Source},
-    model::{Audience, Cause, Content, Entry, Failure, Headers},
+    model::{Audience, Cause, Content, Entry, Failure, Headers, PARTIAL},
     platform::{Blob, Body, IS_COMPLETE, PIECE, Runtime, Task},
     protocol::wire,
     settings::{CookieRole, Settings},
 };
-use std::{cell::Cell, rc::Rc};
+use std::{cell::Cell, ops::Range, rc::Rc};
 
 /// A client's request, and the way to its origin.
 pub trait Forward: Incoming {
@@ -122,66 +122,69 @@ impl Source for Fetcher {
 
     fn fetch(&self, ask: Ask) -> Task<'_, Result<Answer, Failure>> {
         Box::pin(async move {
-            let Fetcher { runtime, upstream, request, lookup: Lookup { url, rule, .. }, is_stripped, .. } =
-                self;
-            let is_fill = matches!(ask, Ask::Fill(_));
-            // A POST whose condition fails gets a 412, and not a 304.
-            let stored = if let (Ask::Fill(stored), None) = (ask, request.post()) { stored } else { None };
-            let file =
-                stored.as_ref().and_then(|Entry { meta, .. }| File::of_head(meta.status, &meta.headers));
-            let stored =
-                stored.filter(|_| file.as_ref().is_none_or(|file| file.length <= self.settings.max_file));
-            let validated = stored.as_ref().map(|entry| &entry.meta.headers);
-            let outgoing = Outgoing::fill(upstream, &**request, (url, rule), validated, *is_stripped);
-            let sent = runtime.now();
-            let fetched = request.send(outgoing).await.map_err(|_| Failure::new(Cause::Unreachable))?;
-            let Fetched { status: origin_status, mut headers, body } = fetched;
-            let mut tags = upstream.receive(&mut headers, url);
-            hide_secrets(&rule.origin, &mut headers);
-            let (status, mut headers, mut body) = match stored.filter(|_| origin_status == 304) {
-                Some(Entry { meta, body }) => {
-                    if tags.is_empty() {
-                        tags.clone_from(&meta.tags);
-                    }
-                    (meta.status, conditional::merge(&meta.headers, &headers), Body::Whole(body))
-                }
-                None => (origin_status, headers, body),
-            };
-            let (secrets, received) =
-                (&if *is_stripped { Vec::new() } else { self.visitor().secrets() }, runtime.now());
-            // A file's head stands for a 200.
-            let judged = if origin_status == 304 && file.is_some() { 200 } else { status };
-            let verdict = judge(Exchange {
-                rule,
-                secrets,
-                status: judged,
-                headers: &headers,
-                tags: &tags,
-                sent,
-                received,
-            });
-            let verdict = post::check_answer(runtime, (&**request, rule), (&headers, &mut body), verdict)
-                .await
-                .map_err(|_| Failure::new(Cause::Unreachable))?;
-            drop_set_cookies(rule, &verdict, &mut headers);
-            let length = body.length().or_else(|| files::announced_length(&headers));
-            // A script's `Content-Length` is not to be trusted.
-            let body = match length
-                .filter(|length| (PIECE + 1..usize::MAX).contains(length) && request.is_networked())
+            if let Some(range) = self.far_range().filter(|_| IS_COMPLETE && matches!(ask, Ask::Fill(None)))
+                && let Some(answer) = files::settle(self.exchange(Ask::Fill(None), Some(range)).await?)
             {
-                Some(length) if matches!(body, Body::Stream(_)) => {
-                    Body::measured(Blob::default(), body, length)
-                }
-                _ => body,
-            };
-            let content = Content { status, headers, body, windows: None };
-            let answer = Answer { content, origin_status, length, verdict };
-            Ok(if IS_COMPLETE && is_fill { self.as_head(answer) } else { answer })
+                return Ok(answer);
+            }
+            self.exchange(ask, None).await
         })
     }
 }
 
 impl Fetcher {
+    /// One request to the origin: for the whole response, or else for this `range` of a file.
+    async fn exchange(&self, ask: Ask, range: Option<Range<usize>>) -> Result<Answer, Failure> {
+        let Fetcher { runtime, upstream, request, lookup: Lookup { url, rule, .. }, is_stripped, .. } = self;
+        let is_fill = matches!(ask, Ask::Fill(_));
+        // A POST whose condition fails gets a 412, and not a 304.
+        let stored = if let (Ask::Fill(stored), None) = (ask, request.post()) { stored } else { None };
+        let file = stored.as_ref().and_then(|Entry { meta, .. }| File::of_head(meta.status, &meta.headers));
+        let stored =
+            stored.filter(|_| file.as_ref().is_none_or(|file| file.length <= self.settings.max_file));
+        let validated = stored.as_ref().map(|entry| &entry.meta.headers);
+        let outgoing = Outgoing::fill(upstream, &**request, (url, rule), validated, *is_stripped)
+            .of_range(range.as_ref());
+        let sent = runtime.now();
+        let fetched = request.send(outgoing).await.map_err(|_| Failure::new(Cause::Unreachable))?;
+        let Fetched { status: origin_status, mut headers, body } = fetched;
+        let mut tags = upstream.receive(&mut headers, url);
+        hide_secrets(&rule.origin, &mut headers);
+        let (status, mut headers, mut body) = match stored.filter(|_| origin_status == 304) {
+            Some(Entry { meta, body }) => {
+                if tags.is_empty() {
+                    tags.clone_from(&meta.tags);
+                }
+                (meta.status, conditional::merge(&meta.headers, &headers), Body::Whole(body))
+            }
+            None => match range.filter(|_| IS_COMPLETE && origin_status == PARTIAL) {
+                Some(range) => files::as_whole(headers, body, range),
+                None => (origin_status, headers, body),
+            },
+        };
+        let (secrets, received) =
+            (&if *is_stripped { Vec::new() } else { self.visitor().secrets() }, runtime.now());
+        // A file's head stands for a 200.
+        let judged = if origin_status == 304 && file.is_some() { 200 } else { status };
+        let verdict =
+            judge(Exchange { rule, secrets, status: judged, headers: &headers, tags: &tags, sent, received });
+        let verdict = post::check_answer(runtime, (&**request, rule), (&headers, &mut body), verdict)
+            .await
+            .map_err(|_| Failure::new(Cause::Unreachable))?;
+        drop_set_cookies(rule, &verdict, &mut headers);
+        let length = body.length().or_else(|| files::announced_length(&headers));
+        // A script's `Content-Length` is not to be trusted.
+        let body = match length
+            .filter(|length| (PIECE + 1..usize::MAX).contains(length) && request.is_networked())
+        {
+            Some(length) if matches!(body, Body::Stream(_)) => Body::measured(Blob::default(), body, length),
+            _ => body,
+        };
+        let content = Content { status, headers, body, windows: None };
+        let answer = Answer { content, origin_status, length, verdict };
+        Ok(if IS_COMPLETE && is_fill { self.as_head(answer) } else { answer })
+    }
+
     /// No cookie and no credential ever crosses the shield, not even a cookie in `key_cookies`.
     pub(super) fn portable_with(&self, slice: Option<&Slice>) -> Option<Vec<u8>> {
         let cookie = self.request.header("cookie").unwrap_or_default();

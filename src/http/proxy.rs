@@ -3,7 +3,7 @@
 use super::{
     Forward, Plain, Response, Shape, Target, Upstream, Why, coding, conditional,
     fetcher::Fetcher,
-    files::{Slice, catching_up},
+    files::{Slice, catch_up},
     range,
     response::describe_decoded,
 };
@@ -155,15 +155,9 @@ impl Proxy {
             }
             Ok(mut content) => {
                 let shape = fit(runtime, &*request, &mut content).await.ok_or(Why::Bypass(Bypass::Range))?;
-                content.body = match content.body {
-                    Body::Stream(mut shared) if IS_COMPLETE && content.windows.is_some() => {
-                        match shared.parts() {
-                            None => catching_up(self, fetcher, content.status, shared),
-                            Some(_) => Body::Stream(shared),
-                        }
-                    }
-                    body => body,
-                };
+                if IS_COMPLETE {
+                    catch_up(self, fetcher, &mut content);
+                }
                 Response::new(content, &shape, trace, is_head, runtime.now())
             }
             Err(failure) => self.failure(&*request, &failure, trace),

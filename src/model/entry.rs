@@ -122,6 +122,11 @@ impl Meta {
         Content { status: self.status, headers: self.headers.clone(), body, windows: Some(self.windows) }
     }
 
+    /// Whether it is the head of a large file. Its slices have no headers.
+    pub fn is_head(&self) -> bool {
+        self.status == PARTIAL && self.headers.iter().next().is_some()
+    }
+
     /// The least [`patience`](Meta::patience).
     pub const LEAST_PATIENCE: Span = Span::secs(2);
 

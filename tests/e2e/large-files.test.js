@@ -40,6 +40,36 @@ test("ranges, HEAD and a later download come from the same slices, and then from
   assert.deepEqual([page.calls.length, (await rig.counts()).byPath["/acquire"]], [7, undefined]);
 });
 
+test("a cold seek is answered from the one fetch that also finds the file, with a session or not", async () => {
+  for (const headers of [{}, { cookie: "sid=1" }]) {
+    const page = rig.origin.page(serveFile({ body, headers: { "cache-control": "public, max-age=600" } }));
+    const start = 3 * SLICE + 5;
+    const sought = await visit(rig, page.path, { headers: { ...headers, range: `bytes=${start}-${4 * SLICE - 1}` } });
+    assert.deepEqual([sought.status, sought.headers["content-range"]], [206, `bytes ${start}-${4 * SLICE - 1}/${body.length}`]);
+    assert.ok(sought.body.equals(body.subarray(start, 4 * SLICE)));
+    assert.deepEqual(page.calls.map((call) => call.headers.range), [`bytes=${start}-${4 * SLICE - 1}`]);
+    assert.ok((await visit(rig, page.path, {}, 1)).body.equals(body));
+    assert.equal(page.calls.length, 7);
+  }
+});
+
+test("a page that is on its way outlasts a crash of its shard, for one more fetch", async (t) => {
+  const own = await useRig({ isolates: 2 }, t);
+  const rest = barrier();
+  const page = own.origin.page(async ({ response }) => {
+    response.writeHead(200, { "cache-control": "max-age=600" }).write("The first half, ");
+    await rest.wait();
+    response.end("and the second.");
+  });
+  const clients = [0, 0, 1, 1].map((isolate) => own.at(isolate).open(page.path));
+  await until(() => clients.every(received));
+  await own.restartObjects();
+  await until(() => page.calls.length === 2);
+  rest.open();
+  for (const { reply } of clients) assert.equal((await reply).text, "The first half, and the second.");
+  assert.equal(page.calls.length, 2);
+});
+
 test("a compressed file is sliced as it is, and decoded for a client that cannot do that", async () => {
   const packed = gzipSync(body, { level: 1 });
   const page = rig.origin.page(serveFile({ body: packed, headers: { "content-encoding": "gzip" } }));

@@ -40,9 +40,9 @@ for (const [kind, extra] of [["with a length", {}], ["with no length", { "transf
       assert.equal(reply.status, 206);
       assert.deepEqual(reply.body, video.subarray(start, start + 1000));
     }
-    // One plain GET finds out that it is too large.
+    // One fill finds out that it is too large.
     const ranges = starts.map((start) => `bytes=${start}-${start + 999}`);
-    assert.deepEqual(page.calls.map((call) => call.headers.range), [undefined, ...ranges]);
+    assert.deepEqual(page.calls.map((call) => call.headers.range), [ranges[0], ...ranges]);
     assert.ok((await visit(rig, page.path)).body.equals(video));
   });
 }

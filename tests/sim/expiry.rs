@@ -39,7 +39,7 @@ fn head_start(beta: f64, n: f64, cycles: u32) -> f64 {
         world.set_traffic(Traffic::default());
         world.run(COST);
     }
-    assert_eq!(fetches(&world) - 1, cycles.into(), "single flight leaves one refresh a cycle");
+    assert_eq!(fetches(&world) - 1, u64::from(cycles), "single flight leaves one refresh a cycle");
     head_starts.0 as f64 / COST.0 as f64 / f64::from(cycles)
 }
 

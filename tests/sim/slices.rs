@@ -9,7 +9,7 @@ use herdgate::{
     model::{Fields, Mark, Tier, Trace},
     policy::Span,
     protocol::Name,
-    sim::{Config, Health, Piece, Received, Request, Trouble, World, page_tag, page_url},
+    sim::{Config, Health, Piece, Received, Request, Server, Trouble, World, page_tag, page_url},
 };
 use site::{FILES, LENGTH, SLICE, Site, config, edition, holds, range_of};
 #[cfg(target_arch = "wasm32")]
@@ -56,7 +56,64 @@ fn a_crowd_that_seeks_costs_only_the_slices_that_it_touches() {
     let range = 4 * SLICE - 10..4 * SLICE + 10;
     let all = crowd(&mut world, 100, |_| range_of(range.clone()));
     assert!(all.iter().all(|it| it.served.status == 206 && holds(it, range.clone())));
-    assert_eq!(site.sent.borrow()[1..], [(206, 3 * SLICE..4 * SLICE), (206, 4 * SLICE..5 * SLICE)]);
+    let mut sent = site.sent.take();
+    sent.sort_by_key(|(_, range)| range.start);
+    assert_eq!(
+        sent,
+        [3 * SLICE..4 * SLICE, range.start..4 * SLICE, 4 * SLICE..5 * SLICE].map(|it| (206, it))
+    );
+}
+
+#[test]
+fn a_cold_range_near_the_end_starts_as_soon_as_a_small_file_would() {
+    for (shield, range) in
+        [(true, LENGTH - 100..LENGTH), (true, SLICE + 9..LENGTH), (false, SLICE..SLICE + 1)]
+    {
+        let (mut world, _) = Site::start(Config { shield, regions: 3, ..config() });
+        world.set_server(Server { latency: Span(500), spread: 0.0, ..Server::default() });
+        get(&mut world, 1, FILES + 1);
+        let [small, far] = [Request::page(FILES), range_of(range.clone())].map(|it| send(&mut world, 1, it));
+        assert!(far.served.status == 206 && holds(&far, range));
+        let [small, far] = [small, far].map(|it| it.first_byte - it.served.arrived);
+        assert!(far < small + Span(250), "{far:?} against {small:?}");
+        assert_eq!(download(&mut world, 2), 1);
+    }
+}
+
+#[test]
+fn a_cold_far_range_of_what_is_no_sliced_file_leaves_no_part_in_the_cache() {
+    type Flaw = fn(&Site);
+    let flaws: [(Flaw, u16); 5] = [
+        (|site| site.length.set(100), 416),
+        (|site| site.has_ranges.set(false), 206),
+        (|site| site.amend(|_, page| page.headers.remove("etag")), 206),
+        (|site| site.amend(|_, page| page.headers.set("cache-control", "private")), 206),
+        (|site| site.amend(|_, page| page.headers.set("set-cookie", "sid=1")), 206),
+    ];
+    for (index, (flaw, status)) in flaws.into_iter().enumerate() {
+        let (mut world, site) = Site::start(config());
+        flaw(&site);
+        let (range, whole) = (2 * SLICE..2 * SLICE + 9, 0..site.length.get());
+        let sought = send(&mut world, 0, range_of(range.clone()));
+        let is_right = match sought.served.status {
+            200 => holds(&sought, whole.clone()),
+            other => other == status && (other == 416 || holds(&sought, range)),
+        };
+        assert!(is_right && holds(&send(&mut world, 0, Request::page(0)), whole), "flaw {index}");
+    }
+}
+
+#[test]
+fn a_fill_keeps_its_slot_until_its_body_has_come() {
+    let mut config = config();
+    config.settings.edit_origin(|origin| origin.max_concurrency = Some(2));
+    let (mut world, site) = Site::start(config);
+    site.length.set(SLICE);
+    site.amend(|_, page| page.body[2] = Piece::Pause(Span(800)));
+    let pending: Vec<_> = (0..4).map(|key| world.request(key, Request::page(key))).collect();
+    world.run(Span(700));
+    assert_eq!(fetches(&world), 2);
+    assert!(pending.into_iter().all(|it| holds(&world.wait(it).expect("an answer"), 0..SLICE)));
 }
 
 #[test]

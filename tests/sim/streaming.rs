@@ -5,7 +5,8 @@ use herdgate::{
     model::{Fields, Reason, Trace},
     platform::Blob,
     policy::Span,
-    sim::{Config, Pending, Piece, Received, Request, Server, World},
+    protocol::Name,
+    sim::{Config, Page, Pending, Piece, Received, Request, Server, Trouble, World},
 };
 #[cfg(target_arch = "wasm32")]
 use wasm_bindgen_test::wasm_bindgen_test as test;
@@ -88,6 +89,36 @@ fn a_body_that_breaks_or_stalls_is_an_error_for_everyone_and_is_not_stored() {
 }
 
 #[test]
+fn a_crowd_outlasts_a_shard_that_restarts_in_mid_body_unless_the_page_has_changed() {
+    type Change = fn(&mut Page);
+    let changes: [(Change, bool); 3] = [
+        (|_| {}, true),
+        (|page| page.body[1] = Piece::Bytes(Blob::new(vec![99; CHUNK])), false),
+        (|page| page.headers.set("etag", "\"2\""), false),
+    ];
+    for (change, is_same) in changes {
+        let mut world = World::new(Config::default());
+        world.script(move |fetch, page| {
+            let chunk = |index| [Piece::Pause(Span(100)), Piece::Bytes(Blob::new(vec![index; CHUNK]))];
+            page.body = (0..10).flat_map(chunk).collect();
+            page.headers.set("etag", "\"1\"");
+            if fetch.number > 0 {
+                change(page);
+            }
+        });
+        let pending: [_; 64] =
+            std::array::from_fn(|index| world.request(index as u32 % 32, Request::page(0)));
+        world.run(Span(900));
+        (0..8).for_each(|shard| world.inject(Trouble::Restart(Name::Shard(None, shard))));
+        for received in all(&mut world, pending) {
+            assert!(if is_same { is_whole(&received, 10) } else { received.body.is_err() });
+            assert!(is_same || !received.before_the_break.is_empty());
+        }
+        assert_eq!(fetches(&world), 2);
+    }
+}
+
+#[test]
 fn a_body_over_the_limit_reaches_everyone_in_bounded_memory_and_is_not_stored() {
     let mut world = streaming(100, |_| {});
     let pending = crowd(&world, [0, 13, 0]);
@@ -142,11 +173,11 @@ fn fills_in_flight_stay_within_the_memory_setting() {
 }
 
 #[test]
-fn waiters_get_an_error_and_the_memory_comes_back_when_the_runtime_cancels_the_leader_in_mid_body() {
+fn waiters_finish_and_the_memory_comes_back_when_the_runtime_cancels_the_leader_in_mid_body() {
     let mut world = streaming(10, |body| body[10] = Piece::Pause(Span::secs(2)));
     world.request(0, Request { cancelled_after: Some(Span::secs(1)), ..Request::page(0) });
     let waiter = send(&mut world, 0, Request::page(0));
-    assert!(waiter.body.is_err());
+    assert!(is_whole(&waiter, 10));
     assert!(is_whole(&send(&mut world, 0, Request::page(0)), 10));
     assert!(world.cache(0).footprint().memory_bytes < 11 * CHUNK);
 }

@@ -1,39 +1,72 @@
-//! A client that falls too far behind a shared download goes on by a fetch of its own.
+//! A client that loses a shared body goes on with another copy: it fell too far behind, or the shard or the request that
+//! was sending the body has gone.
 //!
 //! Such a body may have no validator and no ranges. So it is read again from its start, and the client goes on only if
 //! that is the same as what it has.
 
 use crate::{
-    flight::FELL_BEHIND,
+    flight::{BROKE_OFF, FELL_BEHIND},
     http::{Proxy, fetcher::Fetcher},
+    model::{Content, Fields, Headers},
     platform::{Blob, Body, Chunks, PIECE, Task},
 };
 use std::rc::Rc;
 
-/// A shared `body` with this `status`, which outlasts the sharing.
-pub(in crate::http) fn catching_up(
-    proxy: &Proxy,
-    client: Rc<Fetcher>,
-    status: u16,
-    body: Box<dyn Chunks>,
-) -> Body {
-    Body::Stream(Box::new(CatchUp { proxy: proxy.clone(), client, status, body, given: Digest::default() }))
+/// How often one client starts again.
+const ATTEMPTS: u32 = 2;
+
+/// Makes the body of `content` outlast its sharing, if it is still arriving.
+pub(in crate::http) fn catch_up(proxy: &Proxy, client: Rc<Fetcher>, content: &mut Content) {
+    let edition = edition(content.status, &content.headers);
+    content.body = match std::mem::take(&mut content.body) {
+        Body::Stream(mut body) if content.windows.is_some() => Body::Stream(match body.parts() {
+            Some(_) => body,
+            None => {
+                let (proxy, (given, attempts)) = (proxy.clone(), Default::default());
+                Box::new(CatchUp { proxy, client, edition, body, given, attempts })
+            }
+        }),
+        body => body,
+    };
+}
+
+/// What the client has been told of the bytes to come.
+type Edition = (u16, [Option<String>; 4]);
+
+fn edition(status: u16, headers: &Headers) -> Edition {
+    (status, ["etag", "last-modified", "content-length", "content-encoding"].map(|name| headers.get(name)))
 }
 
 struct CatchUp {
     proxy: Proxy,
     client: Rc<Fetcher>,
-    status: u16,
+    edition: Edition,
     body: Box<dyn Chunks>,
     given: Digest,
+    attempts: u32,
 }
 
 impl CatchUp {
-    async fn fetch_again(&mut self) -> Result<Body, String> {
-        let (Fetcher { runtime, lookup, .. }, differs) = (&*self.client, "the origin has changed its answer");
-        let answer = self.proxy.fetch_alone(runtime, lookup, &*self.client).await;
-        let content =
-            answer.map_err(|failure| format!("the origin did not answer again: {failure}"))?.content;
+    /// Those who lost the body together ask the cache, and so share one fetch again.
+    async fn read_again(&self, is_alone: bool) -> Result<Content, String> {
+        let Fetcher { runtime, lookup, .. } = &*self.client;
+        let shared = match is_alone {
+            true => None,
+            false => self.proxy.cache.read(runtime, lookup.clone(), self.client.clone()).await.ok(),
+        };
+        match shared {
+            Some(outcome) => outcome.result,
+            None => self.proxy.fetch_alone(runtime, lookup, &*self.client).await.map(|it| it.content),
+        }
+        .map_err(|failure| format!("the origin did not answer again: {failure}"))
+    }
+
+    /// What follows in `content` the bytes that the client has.
+    async fn rest_of(&mut self, content: Content) -> Result<Body, String> {
+        let differs = "the origin has changed its answer";
+        if edition(content.status, &content.headers) != self.edition {
+            return Err(differs.into());
+        }
         let (mut body, mut seen) = (content.body.into_chunks(), Digest::default());
         let mut surplus = Blob::default();
         while seen.length < self.given.length {
@@ -43,8 +76,7 @@ impl CatchUp {
             surplus = chunk.slice(known.len()..chunk.len());
             seen.add(known);
         }
-        let is_same = content.status == self.status && seen.value() == self.given.value();
-        is_same.then(|| Body::resumed(vec![surplus], body)).ok_or(differs.into())
+        (seen.value() == self.given.value()).then(|| Body::resumed(vec![surplus], body)).ok_or(differs.into())
     }
 }
 
@@ -53,8 +85,10 @@ impl Chunks for CatchUp {
         Box::pin(async {
             loop {
                 match self.body.next().await {
-                    Err(why) if why.ends_with(FELL_BEHIND) => {
-                        self.body = self.fetch_again().await?.into_chunks()
+                    Err(why) if !why.starts_with(BROKE_OFF) && self.attempts < ATTEMPTS => {
+                        self.attempts += 1;
+                        let content = self.read_again(why == FELL_BEHIND).await?;
+                        self.body = self.rest_of(content).await?.into_chunks();
                     }
                     Ok(Some(chunk)) if chunk.is_empty() => {}
                     next => {

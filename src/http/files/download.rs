@@ -8,6 +8,7 @@ use crate::{
     model::{Audience, Cause, Failure, Headers, Mark, Outcome, Reason, Trace, loggable},
     platform::{Blob, Body, Chunks, Handoff, Parts, Runtime, Task},
     policy::Span,
+    settings::Settings,
 };
 use std::{collections::VecDeque, ops::Range, rc::Rc};
 
@@ -21,6 +22,10 @@ const SLICES: usize = 256;
 const OWN_FETCHES: u32 = 16;
 /// How often a download tries again without getting any further, and the longest pause before it does.
 const RETRIES: (u32, Span) = (3, Span::secs(5));
+
+pub(super) fn slice_size(settings: &Settings) -> usize {
+    SLICE.min(settings.max_object)
+}
 
 /// Why a slice is not to be had.
 pub(super) enum Setback {
@@ -69,15 +74,23 @@ impl Download {
         Download { proxy: proxy.clone(), client, shared, wanted, current, ahead, depth, asked, retries }
     }
 
-    /// Opens the first slice. Until the response has started, a setback can still be answered in another way.
-    pub(super) async fn begin(&mut self) -> Result<(), Setback> {
-        self.current = Some(self.open_slice().await?.into_chunks());
+    /// Opens the first slice, unless its bytes came `with_head`. Until the response has started, a setback can still be
+    /// answered in another way.
+    pub(super) async fn begin(&mut self, with_head: Body) -> Result<(), Setback> {
+        let start = self.wanted.range.start;
+        let first = match self.client.far_range() {
+            Some(sought) if sought.start == start && with_head.length() != Some(0) => {
+                Body::measured(Blob::default(), with_head, sought.end.min(self.wanted.range.end) - start)
+            }
+            _ => self.open_slice().await?,
+        };
+        self.current = Some(first.into_chunks());
         Ok(())
     }
 
     /// The slice that holds the next byte and, after it, the slice `ahead` of that.
     fn slice(&self, ahead: usize) -> Range<usize> {
-        let size = SLICE.min(self.client.settings.max_object);
+        let size = slice_size(&self.client.settings);
         let start = (self.wanted.range.start / size + ahead) * size;
         start..(start + size).min(self.wanted.file.length)
     }

@@ -11,9 +11,11 @@
 
 mod catch_up;
 mod download;
+mod seek;
 mod slice;
 
-pub(super) use catch_up::catching_up;
+pub(super) use catch_up::catch_up;
+pub(super) use seek::{as_whole, settle};
 pub(super) use slice::Slice;
 
 use super::{Forward, Proxy, Shape, Why, dates::parse_date, fetcher::Fetcher};
@@ -84,13 +86,17 @@ impl Fetcher {
         File::of_response(*status, headers, &self.settings).filter(|_| can_be_sliced(&*self.request))
     }
 
-    /// Turns a fill's answer into the head of a file, if it is one. Dropping its body ends the transfer.
+    /// Turns a fill's answer into the head of a file, if it is one. Dropping its body ends the transfer,
+    /// unless it is only the range of a [seek].
     pub(super) fn as_head(&self, mut answer: Answer) -> Answer {
-        let Answer { content, length, verdict, .. } = &mut answer;
+        let Answer { content, length, verdict, origin_status } = &mut answer;
         if let Verdict::Shared(terms) | Verdict::Uncacheable(_, Some(terms)) = verdict
             && let Some(file) = self.file(content).or_else(|| File::of_head(content.status, &content.headers))
         {
-            (content.status, content.body, *length) = (PARTIAL, Body::default(), Some(0));
+            (content.status, *length) = (PARTIAL, Some(0));
+            if *origin_status != PARTIAL {
+                content.body = Body::default();
+            }
             let tag = file.tag(&self.lookup.url);
             terms.tags.retain(|other| *other != tag);
             terms.tags.push(tag);
@@ -114,8 +120,17 @@ impl Proxy {
         // A round may be lost to the client's cookies, and another to a file that has changed since its head was stored.
         for round in 0..3 {
             let outcome = self.cache.read(&client.runtime, client.lookup.clone(), client.clone()).await;
-            let (trace, head, file) = match outcome.map_err(Why::Unshared)? {
+            let (trace, mut head, file) = match outcome.map_err(Why::Unshared)? {
                 page if !IS_COMPLETE => return Ok((page, None)),
+                Outcome { trace: Trace::Unstored(_, PARTIAL, reason), .. }
+                    if client.far_range().is_some() =>
+                {
+                    if reason == Reason::Cookies {
+                        continue;
+                    } else {
+                        break;
+                    }
+                }
                 Outcome { trace, result: Ok(head) }
                     if let Some(file) = File::of_head(head.status, &head.headers) =>
                 {
@@ -137,7 +152,7 @@ impl Proxy {
             let range = if let Shape::Part(range) = &shape { range.clone() } else { 0..file.length };
             let mut download = Download::new(self, client.clone(), (file, &head.headers), range);
             let has_body = request.method() == "GET" && shape.bytes(1) > 0;
-            match if has_body { download.begin().await } else { Ok(()) } {
+            match if has_body { download.begin(std::mem::take(&mut head.body)).await } else { Ok(()) } {
                 Ok(()) => {
                     let body = Body::Stream(Box::new(download));
                     return Ok((

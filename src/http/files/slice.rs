@@ -58,7 +58,7 @@ impl Slice {
 }
 
 /// The bytes that a 206 holds, and the length of the whole.
-fn content_range(headers: &Headers) -> Option<(Range<usize>, usize)> {
+pub(super) fn content_range(headers: &Headers) -> Option<(Range<usize>, usize)> {
     let (unit, rest) = headers.value("content-range")?.split_once(' ')?;
     let (range, length) = rest.split_once('/').filter(|_| unit.eq_ignore_ascii_case("bytes"))?;
     let (first, last) = range.split_once('-')?;
@@ -81,14 +81,13 @@ impl Source for SliceFetcher {
         self.fetcher.portable_with(Some(&self.slice))
     }
 
-    /// There is no `If-Range`: the answer names its validator anyway, and a changed file would be sent whole.
     fn fetch(&self, ask: Ask) -> Task<'_, Result<Answer, Failure>> {
         Box::pin(async move {
             let Fetcher { runtime, upstream, request, lookup: Lookup { url, rule, .. }, is_stripped, .. } =
                 &*self.fetcher;
             let (range, sent) = (&self.slice.range, runtime.now());
-            let mut outgoing = Outgoing::fill(upstream, &**request, (url, rule), None, *is_stripped);
-            outgoing.set.push(("range", format!("bytes={}-{}", range.start, range.end - 1)));
+            let outgoing =
+                Outgoing::fill(upstream, &**request, (url, rule), None, *is_stripped).of_range(Some(range));
             self.fetcher.slices_sent.update(|sent| sent + 1);
             let fetched = request.send(outgoing).await.map_err(|_| Failure::new(Cause::Unreachable))?;
             let Fetched { status, mut headers, body } = fetched;
