@@ -12,7 +12,7 @@ const BOUNDS = { memory_bytes: 32 * 2 ** 20, flights: 1024, holds: 4096, journal
 /** At rest, Rust holds bodies, prepared responses and constants; anything else belongs to a request. */
 const LASTING = new Set(["Uint8Array", "Object", "string"]);
 const CONSTANTS = 16;
-/** The most handles that one object, or one call to it, holds. */
+/** The most handles that one object holds. */
 const PER_OBJECT = 8;
 
 const sum = (numbers) => numbers.reduce((total, n) => total + n, 0);
@@ -70,14 +70,13 @@ export class Bounds {
 
   /** Once the traffic has stopped, nothing of any request may be left. */
   async checkAtRest(sent) {
-    const { rig, gauges, report, crashedCalls } = this.#soak;
-    // The runtime never drops the calls that a crashed object was in the middle of.
+    const { rig, gauges, report } = this.#soak;
     const objects = (await rig.objects()).names.length;
     const leftovers = async (gauge) => {
       const isObjects = gauge === gauges.at(-1);
       const { handles } = await gauge.memory();
       const { flights = 0, pending_increments = 0 } = isObjects ? {} : await gauge.footprint();
-      const allowed = CONSTANTS + (isObjects ? PER_OBJECT * (objects + crashedCalls) : 0);
+      const allowed = CONSTANTS + (isObjects ? PER_OBJECT * objects : 0);
       if (flights + pending_increments === 0 && countTransient(handles) <= allowed) return;
       return JSON.stringify({ flights, pending_increments, handles });
     };

@@ -82,6 +82,11 @@ class Gauge {
     return this.#get(`/__soak/rows?of=${object}&prefix=${prefix}`);
   }
 
+  /** Leaves out of `handles` what the isolate holds now. */
+  noteCrash() {
+    return this.#get("/__soak/crashed");
+  }
+
   ping() {
     return this.#client.fetch("/__soak/ping");
   }

@@ -3,13 +3,19 @@
 import { exports } from "./instance.js";
 import worker, { HerdgateShield as Shield } from "herdgate-bundle";
 
-/** wasm-bindgen's table of the JavaScript values that Rust holds, counted by class. */
-function handles() {
+/** What Rust held when the objects crashed. The runtime never drops the calls that they were in the middle of. */
+let orphans = new WeakSet();
+
+/** wasm-bindgen's table of the JavaScript values that Rust holds. */
+function held() {
   const table = exports().__wbindgen_externrefs;
+  return Array.from({ length: table.length }, (_, i) => table.get(i)).filter((value) => value !== null && value !== undefined);
+}
+
+/** Those that are no orphans, counted by class. */
+function handles() {
   const classes = {};
-  for (let i = 0; i < table.length; i++) {
-    const value = table.get(i);
-    if (value === null || value === undefined) continue;
+  for (const value of held().filter((each) => !orphans.has(each))) {
     const name = typeof value === "object" ? (value.constructor?.name ?? "Object") : typeof value;
     classes[name] = (classes[name] ?? 0) + 1;
   }
@@ -22,6 +28,7 @@ export default {
     const { pathname, searchParams } = new URL(request.url);
     if (pathname === "/__soak/ping") return new Response();
     if (pathname === "/__soak/rows") return env.HERDGATE_SHIELD.getByName(searchParams.get("of")).fetch(request);
+    if (pathname === "/__soak/crashed") orphans = new WeakSet(held().filter((value) => Object(value) === value));
     globalThis.gc();
     return Response.json({ wasm: exports().memory.buffer.byteLength, handles: handles() });
   },

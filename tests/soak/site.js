@@ -61,6 +61,7 @@ export class Site extends Server {
   #atApi = 0;
   #history;
   #files = new Map();
+  #editions = new Map();
   #report;
 
   constructor(history, report) {
@@ -86,6 +87,14 @@ export class Site extends Server {
     this.#atApi -= 1;
   }
 
+  /** Every fetch makes a new edition, except one that repeats a fetch which a crash may have cut off. */
+  #edition(page, now) {
+    const last = this.#editions.get(page.path);
+    if (last > Math.max(this.#history.lastChange(page), now - 10_000) && this.#history.troubled("crash", last, now)) return last;
+    this.#editions.set(page.path, now);
+    return now;
+  }
+
   async #answer(request, response) {
     while (this.mode === "hang" && !response.destroyed) await sleep(100);
     if (this.mode === "reset") return request.socket.resetAndDestroy();
@@ -101,7 +110,7 @@ export class Site extends Server {
     const isFile = page.section === "file";
     if (isFile && !(this.#files.get(page.path) > this.#history.lastChange(page))) this.#files.set(page.path, now);
     const unchanged = isFile ? held === this.#files.get(page.path) : !personal && held > this.#history.lastChange(page) && now % 2 === 0;
-    const edition = unchanged ? held : (this.#files.get(page.path) ?? now);
+    const edition = unchanged ? held : (this.#files.get(page.path) ?? this.#edition(page, now));
     const lifetime = `max-age=${page.ttl}${page.swr ? `, stale-while-revalidate=${page.swr}` : ""}`;
     response.statusCode = unchanged ? 304 : (page.status ?? 200);
     response.setHeader("cache-control", personal && page.section !== "login" ? "private" : lifetime);

@@ -29,6 +29,8 @@ const SAMPLES = 40;
 
 /** Tier, mode, seconds and, if not all fail, the names of the objects that do. Each hang outlasts the time-out that guards against it. */
 const FAULTS = [
+  // First, because the leak check cannot judge what the objects held before it.
+  ["shield", "restart", 0],
   ["kv", "fail", 5],
   ["cacheApi", "fail", 5],
   ["shield", "fail", 5],
@@ -37,7 +39,6 @@ const FAULTS = [
   ["cacheApi", "hang", 6],
   ["shield", "hang", 8],
   ["origin", "hang", 11],
-  ["shield", "restart", 0],
   ["origin", "reset", 2],
   ["shield", "overloaded", 3, "shard/*/3"],
   ["shield", "fail", 3, "relay/*"],
@@ -61,7 +62,7 @@ export async function runSoak({ requests, seed, print }) {
   const site = new Site(history, report);
   await site.listen();
   const fleet = await startFleet({ ...FLEET, upstream: site.url });
-  const soak = { ...fleet, history, report, site, requests, print, started: Date.now(), stalls: 0, failedStreams: 0, crashedCalls: 0 };
+  const soak = { ...fleet, history, report, site, requests, print, started: Date.now(), stalls: 0, failedStreams: 0 };
   const [traffic, bounds] = [new Traffic(soak, seed), new Bounds(soak)];
   const watchdog = setInterval(() => {
     report.findHangs();
@@ -120,10 +121,10 @@ async function injectFaults(soak, traffic, reach) {
     const set = (value) => (tier === "origin" ? (site.mode = value) : rig.set(objects ? { objects: value === "ok" ? {} : { [objects]: value } } : { [tier]: value }));
     const trouble = history.trouble(tier);
     if (mode === "restart") {
-      const before = (await rig.counts()).objectCalls - (await rig.objects()).busy;
-      history.trouble("crash", Date.now(), Date.now());
+      const crash = history.trouble("crash");
       await rig.restartObjects();
-      soak.crashedCalls = (await rig.counts()).objectCalls - before;
+      crash.to = Date.now();
+      await soak.gauges.at(-1).noteCrash();
     } else {
       await set(mode);
       const end = Date.now() + seconds * 1000;
