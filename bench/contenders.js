@@ -16,6 +16,7 @@ const CONTENDERS = {
   "floor (bytes)": { worker: "floor", vars: { BODY: "bytes" } },
   "floor (text)": { worker: "floor", vars: { BODY: "text" } },
   "floor (stream)": { worker: "floor", vars: { BODY: "stream" } },
+  "floor that looks for credentials": { worker: "floor", vars: { BODY: "bytes", LOOKS: true } },
   forward: { worker: "forward" },
   gateway: { worker: "gateway" },
   ocache: { worker: "ocache" },

@@ -32,7 +32,29 @@ function speeds(name, origin, readers) {
   });
 }
 
-/** @returns {Promise<import("./report.js").Table>} */
+/**
+ * The median milliseconds for 1,000 bytes from a cold URL: a whole small file, and a range near the end of each large one.
+ * @param {string} name
+ */
+function seeks(name) {
+  return using(name, { bare: true }, async (rig) => {
+    const medians = [];
+    for (const size of [1000, 50e6, 500e6]) {
+      rig.origin.on(`/${size}/*`, serveFile({ body: Buffer.alloc(size), delay: 50 }));
+      const headers = size > 1000 ? { range: `bytes=${size - 5000}-${size - 4001}` } : {};
+      const times = [];
+      for (let run = 0; run < 21; run++) {
+        const { body, ms } = await rig.fetch(`/${size}/${run}`, { headers });
+        if (body.length !== 1000) throw new Error(`${name} sent ${body.length} bytes`);
+        times.push(ms);
+      }
+      medians.push(median(times));
+    }
+    return [name === "forward" ? "Forwarding" : name, ...medians];
+  });
+}
+
+/** @returns {Promise<import("./report.js").Table[]>} */
 export async function files() {
   /** @type {(string | number)[][]} */
   const rows = [["Origin", "Forwarding, MB/s", "Herdgate, cold", "Herdgate, from the shards"]];
@@ -41,5 +63,6 @@ export async function files() {
     const [[forward], ours] = [await speeds("forward", origin, 1), await speeds("Herdgate", origin, 2)];
     rows.push([label, forward, ...ours.map((speed) => percent(speed / forward))]);
   }
-  return { name: "files", rows };
+  const heading = ["Milliseconds for 1,000 cold bytes", "A small file", "Near the end of 50 MB", "Of 500 MB"];
+  return [{ name: "files", rows }, { name: "seeks", rows: [heading, await seeks("forward"), await seeks("Herdgate")] }];
 }

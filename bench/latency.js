@@ -77,6 +77,22 @@ function tierHit(tier, options, size) {
   });
 }
 
+/**
+ * The time of a hit for a query of about `size` bytes.
+ * @param {Rig} rig
+ * @param {string} path
+ * @param {number} size
+ */
+async function postHit(rig, path, size) {
+  const body = JSON.stringify({ query: `{ ${"product { id name } ".repeat(size / 20)}}` });
+  const send = () => rig.fetch(path, { method: "POST", headers: { "content-type": "application/json" }, body });
+  await send();
+  return timed(60, async () => {
+    const { cache } = await send();
+    if (!cache.hit) throw new Error(`expected a hit, got ${JSON.stringify(cache)}`);
+  });
+}
+
 /** @returns {Promise<Table>} */
 export async function operations() {
   say("operations");
@@ -87,11 +103,20 @@ export async function operations() {
   await row("Hit from the Cache API, 20 KB", 20_000, (size) => tierHit("cache-api", {}, size));
   await row("Hit from KV, 20 KB", 20_000, (size) => tierHit("kv", { cacheApi: false, shield: false }, size));
   await row("Hit from the shield, 20 KB", 20_000, (size) => tierHit("shield", { cacheApi: false, kv: false }, size));
-  await using("Herdgate", { bare: true }, async (rig) => {
+  const rules = [{ path: "/graphql", cache_post: "graphql" }, { path: "/search", cache_post: true }];
+  await using("Herdgate", { bare: true, settings: { rules } }, async (rig) => {
     rig.origin.on("/*", page(20_000, 3600));
+    rig.origin.on("/graphql", { ...page(0, 3600, { "content-type": "application/json" }), body: '{"data":{}}' });
+    await row("Hit by POST, with a body of 3 KB", 3000, (size) => postHit(rig, "/search", size));
+    await row("The same as a GraphQL query", 3000, (size) => postHit(rig, "/graphql", size));
     /** @type {(name: string, count: number) => string[]} */
     const paths = (name, count) => Array.from({ length: count }, (_, i) => `/${name}/${count}/${i}`);
     await row("Purge of 100 URLs", 100, (count) => timed(21, (run) => admin(rig, "purge", { files: paths(`gone-${run}`, count) })));
+    await row("Purge of 100 `paths`", 100, (count) => timed(21, (run) => admin(rig, "purge", { paths: paths(`forms-${run}`, count) })));
+    await row("`top`, after 100 distinct URLs", 100, async (count) => {
+      await inLanes(count, 8, (/** @type {number} */ i) => rig.fetch(`/top/${count}/page-${i}`));
+      return timed(21, () => admin(rig, "top"));
+    });
     await row("Warming 100 URLs, 4 calls at a time", 100, (count) => timed(1, async () => {
       const { next } = await admin(rig, "warm", { files: paths("warm", count) });
       await inLanes(next.length, 4, (/** @type {number} */ i) => admin(rig, "warm", next[i]));

@@ -45,6 +45,14 @@ const BROWSER = {
 };
 const PATH = "/blog/2026/how-to-stop-a-stampede";
 const COOKIES = { cookie: "_ga=GA1.2.1234567890.1700000000; _gid=GA1.2.987654321.1700000000; _fbp=fb.1.1700000000.42" };
+const TAGS = "_ga _ga_X1Y2Z3 _gid _gcl_au _fbp _hjSessionUser_1 _hjSession_1 _clck _clsk _uetsid _uetvid intercom-id-a1 __stripe_mid __cf_bm";
+const CONSENT = `OptanonConsent=${"groups=C0001%3A1%2CC0002%3A0&".repeat(34)}`;
+/** A visitor with 2 KB of third parties' cookies, who has followed a campaign's link. */
+const CAMPAIGN = {
+  request: { cookie: [...TAGS.split(" ").map((name) => `${name}=${"1a".repeat(30)}`), CONSENT].join("; ") },
+  paths: [`${PATH}?utm_source=newsletter&utm_medium=email&utm_campaign=spring&fbclid=IwAR2xk3vQ9mLp7ZtYh4NcBd8WsEuJf6`],
+  settings: { ttl: "1h", ignore_query: ["...", "utm_*"] },
+};
 
 /** @param {Rig} rig */
 async function purgeOtherPages(rig) {
@@ -62,12 +70,16 @@ const SIZES = [
   { name: "1 MB", size: 1_000_000, rivals: [...FLOORS, ...PEERS] },
 ];
 
+const [FLOOR, LOOKING] = ["floor (bytes)", "floor that looks for credentials"];
+
 /** @type {Scenario[]} */
 const KINDS = [
   { name: "Plain" },
+  { name: "`max-age` without `public`", response: { "cache-control": "max-age=3600" }, rivals: [FLOOR, LOOKING] },
+  { name: "2 KB of cookies and a campaign link", ...CAMPAIGN },
+  { name: "The same, on a lifetime from a rule", ...CAMPAIGN, response: { "cache-control": "public" }, rivals: [FLOOR, LOOKING] },
   { name: "After 100,000 purges of other pages", prepare: purgeOtherPages },
   { name: "Cookies, checked against `bypass_cookies`", request: COOKIES, settings: { bypass_cookies: ["wordpress_logged_in_*", "session"] } },
-  { name: "Cookies, on a lifetime from a rule", request: COOKIES, response: { "cache-control": "public" }, settings: { ttl: "1h" } },
   { name: "`Vary: Accept-Language`", response: { vary: "Accept-Language" } },
   { name: "50 rules, none matching", settings: { rules: Array.from({ length: 50 }, (_, i) => ({ path: [`/section-${i}/*`, `*.ext${i}`], ttl: 60 })) } },
   { name: "304", request: { "if-none-match": '"v1"' }, status: 304 },
@@ -176,8 +188,8 @@ export async function hits() {
 export async function kinds() {
   const rows = [];
   for (const scenario of KINDS) {
-    const { rate, baseline, share } = await race(scenario, ["floor (bytes)"]);
-    rows.push([scenario.name, rate("Herdgate"), baseline, share()]);
+    const { rate, baseline, share } = await race(scenario, [FLOOR]);
+    rows.push([scenario.name, rate("Herdgate"), baseline, scenario.rivals ? `${share()} (JavaScript: ${share(LOOKING)})` : share()]);
   }
   return { name: "kinds", rows: [["Kind of hit", "Herdgate", "Floor", "Share"], ...rows] };
 }
@@ -189,6 +201,7 @@ export async function bypass() {
     { name: "Bypassed by a rule, 2 KB", settings: { bypass: true } },
     { name: "Bypassed by a rule, 100 KB", size: 100_000, settings: { bypass: true } },
     { name: "`Cache-Control: private`, 2 KB", response: { "cache-control": "private" } },
+    { name: "The same under `max_concurrency = 64`", response: { "cache-control": "private" }, settings: { origin: { max_concurrency: 64 } } },
   ]) {
     const { rate, baseline, share } = await race({ ...scenario, warmUp: 6000, rivals: ["forward", "gateway"] }, ["forward"]);
     rows.push([scenario.name, baseline, `${format(rate("gateway"))} (${share("gateway")})`, `${format(rate("Herdgate"))} (${share()})`]);

@@ -11,7 +11,36 @@ const ROUNDS = 9;
 /** One request reads in a loop for at least this long, so that its own cost is lost in the sum. */
 const BATCH_MS = 150;
 
-/** @returns {Promise<import("./report.js").Table>} microseconds per hit: the median of interleaved rounds */
+/** Each call's name in values/worker.js, and its small size. */
+const CALLS = /** @type {const} */ ([["`values`, 50 cold keys", "values", 50], ["`set`, 10 KB", "set", 10_000], ["`peek` at it", "peek", 10_000]]);
+
+/**
+ * The time of a whole request that makes one call.
+ * @param {import("./contenders.js").Rig} rig
+ * @returns {Promise<import("./report.js").Table>}
+ */
+async function calls(rig) {
+  /** @type {(api: string, call: string, size: number) => Promise<number>} */
+  const time = async (api, call, size) => {
+    const times = [];
+    for (let run = 0; run < 21; run++) {
+      const reply = await rig.fetch(`/?${new URLSearchParams({ api, call, size: String(size), key: `${api}-${size}-${run}` })}`);
+      if (reply.text !== String(size)) throw new Error(`${call} failed: ${reply.text}`);
+      times.push(reply.ms);
+    }
+    return median(times);
+  };
+  /** @type {(string | number)[][]} */
+  const rows = [["Milliseconds", "JavaScript", "Ten times larger", "Rust", "Ten times larger"]];
+  for (const [label, call, small] of CALLS) {
+    const cells = [];
+    for (const api of ["js", "rust"]) cells.push(await time(api, call, small), await time(api, call, small * 10));
+    rows.push([label, ...cells]);
+  }
+  return { name: "value-calls", rows };
+}
+
+/** @returns {Promise<import("./report.js").Table[]>} microseconds per hit, as the median of interleaved rounds, and the other calls */
 export async function values() {
   await buildPkg();
   await buildDependant("bench/values");
@@ -45,7 +74,7 @@ export async function values() {
       }
     }
     const rows = grid.map((cells, i) => [contenders[i], ...cells.map(({ times }) => median(times))]);
-    return { name: "values", rows: [["µs per hit", ...shapes], ...rows] };
+    return [{ name: "values", rows: [["µs per hit", ...shapes], ...rows] }, await calls(rig)];
   } finally {
     await rig.close();
   }

@@ -4,7 +4,7 @@ import { cachified } from "@epic-web/cachified";
 import { cloudflareKvCacheAdapter } from "cachified-adapter-cloudflare-kv";
 import { Herdgate } from "herdgate";
 import { createMemoryStorage, defineCachedFunction } from "ocache";
-import { hits, initSync } from "./pkg/worker.js";
+import { call as callRust, hits, initSync } from "./pkg/worker.js";
 import module from "./pkg/worker_bg.wasm";
 
 export { HerdgateShield } from "herdgate";
@@ -58,9 +58,18 @@ const CONTENDERS = {
   }),
 };
 
+/** Each gives the size of what it handled. */
+const CALLS = {
+  values: async (cache, key, size) => (await cache.values(Array.from({ length: size }, (_, i) => `${key}-${i}`), { ttl: TTL }, (keys) => keys)).length,
+  set: (cache, key, size) => cache.set(key, "x".repeat(size), { ttl: TTL }).then(() => size),
+  peek: async (cache, key) => (await cache.peek(key)).length,
+};
+
 export default {
   async fetch(request, env, ctx) {
-    const { contender, shape, count } = Object.fromEntries(new URL(request.url).searchParams);
+    const { contender, shape, count, api, call, size, key: name } = Object.fromEntries(new URL(request.url).searchParams);
+    if (api === "js") return Response.json(await CALLS[call](new Herdgate(env, ctx), name, Number(size)));
+    if (api === "rust") return Response.json(await callRust(env, ctx, call, name, Number(size)));
     if (!contender) return Response.json({ contenders: Object.keys(CONTENDERS), shapes: Object.keys(SHAPES) });
     let computed = 0;
     const make = () => (computed++, SHAPES[shape]());

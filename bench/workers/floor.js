@@ -1,4 +1,5 @@
 // The floor: the origin's response from a map, with nothing checked. BODY picks how the bytes are held.
+// With LOOKS, it does the least that any cache must before it gives a visitor a page that is not `public`.
 
 import { forward } from "./shared.js";
 
@@ -16,10 +17,13 @@ function stream(bytes) {
   });
 }
 
-/** @type {ExportedHandler<import("./shared.js").Env & { BODY: "bytes" | "text" | "stream" }>} */
+/** @param {Request} request */
+const isPersonal = ({ headers }) => /auth|token|key|sess/.test([...headers.keys()].join()) || /(^|; )sid=/.test(headers.get("cookie") ?? "");
+
+/** @type {ExportedHandler<import("./shared.js").Env & { BODY: "bytes" | "text" | "stream", LOOKS?: boolean }>} */
 export default {
   fetch(request, env) {
-    const known = responses.get(request.url);
+    const known = env.LOOKS && isPersonal(request) ? undefined : responses.get(request.url);
     if (known) return new Response(env.BODY === "stream" ? stream(known.body) : known.body, known.init);
     return forward(request, env).then(async (response) => {
       const body = response.status === 304 ? null : await response[env.BODY === "stream" ? "bytes" : env.BODY]();

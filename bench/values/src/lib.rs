@@ -50,3 +50,24 @@ pub async fn hits(
     }
     Ok(())
 }
+
+/// Makes the call that `name` names, and gives the size of what it handled.
+#[wasm_bindgen(wasm_bindgen_futures = worker::wasm_bindgen_futures)]
+pub async fn call(
+    env: Env,
+    context: worker::worker_sys::Context,
+    name: String,
+    key: String,
+    size: usize,
+) -> Result<usize, String> {
+    let (cache, options) =
+        (Herdgate::new(&env, &Context::new(context)), ValueOptions::ttl(Duration::from_secs(3600)));
+    Ok(match &*name {
+        "values" => {
+            let keys = (0..size).map(|index| format!("{key}-{index}"));
+            cache.values(keys, options, |keys| async { Ok::<_, String>(keys) }).await?.len()
+        }
+        "set" => cache.set(&key, &"x".repeat(size), options).await.map(|()| size)?,
+        _ => cache.peek::<String>(&key).await?.map_or(0, |text| text.len()),
+    })
+}
