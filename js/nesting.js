@@ -13,6 +13,16 @@ const frames = Storage && new Storage();
 /** @type {WeakMap<object, Frame[]>} With no storage, every callback under a `ctx` is taken to enclose the caller. */
 const framesByContext = new WeakMap();
 
+let hasWarned = false;
+
+function warnOnce() {
+  if (hasWarned) return;
+  hasWarned = true;
+  const message =
+    "Without nodejs_compat, values that are asked for under one ctx while a callback runs skip max_concurrency. Run: npx herdgate init";
+  console.error(JSON.stringify({ herdgate: "nodejs-compat", message }));
+}
+
 /**
  * The wasm calls back from a queue that all requests share. This gives `callback` its caller's async context again.
  * @template {(...args: any[]) => any} F
@@ -33,6 +43,7 @@ function running(ctx) {
  * @param {object} ctx
  */
 export function enclosing(ctx) {
+  if (!frames) warnOnce();
   return running(ctx).map((frame) => frame.origin);
 }
 

@@ -1,5 +1,5 @@
 import { readFileSync, writeFileSync } from "node:fs";
-import { faultOf, findConfig, runtimeNotes, shieldOf, storageOf } from "../lib/config.js";
+import { faultOf, findConfig, lacksNode, runtimeNotes, shieldOf, storageOf } from "../lib/config.js";
 import { JSONC, TOML } from "../lib/edit.js";
 import { Failure, UsageFailure } from "../lib/failure.js";
 import { FLAG, TEXT, parse } from "../lib/options.js";
@@ -7,8 +7,9 @@ import { print, printJson } from "../lib/terminal.js";
 
 export const help = `usage: herdgate init [FILE] [OPTIONS]
 
-Adds the shield and the KV namespace to a wrangler configuration. It keeps
-what is there, comments included, and is safe to run twice.
+Adds the shield and the KV namespace to a wrangler configuration, and
+nodejs_compat if its date lacks that. It keeps what is there, comments
+included, and is safe to run twice.
 
   FILE           a configuration or its folder; the current folder by default
   --env NAME     add to this environment only; all of them by default
@@ -103,8 +104,8 @@ function* missing(top, name) {
   const { durable_objects: objects, kv_namespaces: namespaces = [], migrations = [], exports = {} } = config;
   const shield = shieldOf(config);
   if (!shield) {
-    const table = { name: "HERDGATE_SHIELD", class_name: CLASS };
-    yield { what: "the binding HERDGATE_SHIELD", path: [...own, "durable_objects", "bindings"], table, isItem: true };
+    const value = { name: "HERDGATE_SHIELD", class_name: CLASS };
+    yield { what: "the binding HERDGATE_SHIELD", path: [...own, "durable_objects", "bindings"], value, isItem: true };
   }
 
   const className = shield?.class_name ?? CLASS;
@@ -112,23 +113,27 @@ function* missing(top, name) {
   if (shield?.script_name || storageOf(config, className)) {
     // The class is another Worker's, or is declared already.
   } else if (migrations.length === 0 && Object.keys(exports).length > 0) {
-    const table = { type: "durable-object", storage: "sqlite" };
-    yield { what: `the export ${className}`, path: [...home("exports"), className], table };
+    const value = { type: "durable-object", storage: "sqlite" };
+    yield { what: `the export ${className}`, path: [...home("exports"), className], value };
   } else {
     let number = 1;
     while (migrations.some((/** @type {{ tag: string }} */ { tag }) => tag === `herdgate-${number}`)) number++;
-    const table = { tag: `herdgate-${number}`, new_sqlite_classes: [className] };
-    yield { what: `the migration ${table.tag}, which creates ${className}`, path: home("migrations"), table, isItem: true };
+    const value = { tag: `herdgate-${number}`, new_sqlite_classes: [className] };
+    yield { what: `the migration ${value.tag}, which creates ${className}`, path: home("migrations"), value, isItem: true };
   }
 
   // The strategy covers all of a Worker's objects, so with others there the choice is its owner's.
   const others = (objects?.bindings ?? []).filter((/** @type {unknown} */ binding) => binding !== shield);
   if (!objects?.code_update_strategy && !shield?.script_name && others.length === 0) {
     const what = "a code_update_strategy, so that a deploy reaches the shield at once";
-    yield { what, path: [...own, "durable_objects", "code_update_strategy"], table: { mode: "immediate" } };
+    yield { what, path: [...own, "durable_objects", "code_update_strategy"], value: { mode: "immediate" } };
   }
   if (!namespaces.some((/** @type {{ binding: string }} */ { binding }) => binding === "HERDGATE_KV")) {
     const what = "the binding HERDGATE_KV, whose namespace wrangler creates at the next deploy";
-    yield { what, path: [...own, "kv_namespaces"], table: { binding: "HERDGATE_KV" }, isItem: true };
+    yield { what, path: [...own, "kv_namespaces"], value: { binding: "HERDGATE_KV" }, isItem: true };
+  }
+  if (lacksNode(config) && !config.compatibility_flags?.includes("no_nodejs_compat")) {
+    const what = "the flag nodejs_compat, by which values in JavaScript keep within their limits";
+    yield { what, path: home("compatibility_flags"), value: "nodejs_compat", isItem: true };
   }
 }

@@ -7,6 +7,8 @@ import { Failure } from "./failure.js";
 /** In the order in which wrangler looks for them. */
 const NAMES = ["wrangler.json", "wrangler.jsonc", "wrangler.toml"];
 const OLDEST_DATE = "2025-05-05";
+/** From this date on, nodejs_compat is the default. */
+const NODE_DATE = "2026-08-04";
 
 /** @typedef {Record<string, any>} Config one environment, with what it inherits */
 
@@ -65,12 +67,23 @@ export function faultOf(config) {
 }
 
 /**
+ * Whether AsyncLocalStorage is missing, by which the npm package tells a nested value from its siblings.
+ * @param {Config} config
+ */
+export function lacksNode({ compatibility_date: date, compatibility_flags: flags = [] }) {
+  return flags.includes("no_nodejs_compat") || (date < NODE_DATE && !flags.includes("nodejs_compat"));
+}
+
+/**
  * What works, but less well than it could.
  * @param {Config} config
  */
 export function runtimeNotes(config) {
   const { mode, max_delay: delay = 300 } = config.durable_objects?.code_update_strategy ?? {};
   const shield = shieldOf(config);
-  if (!shield || shield.script_name || mode === "immediate" || delay <= 30) return [];
-  return [`After a deploy the shield can run its old code for ${delay} s. Set durable_objects.code_update_strategy to mode "immediate".`];
+  const keepsOldCode = shield && !shield.script_name && mode !== "immediate" && delay > 30;
+  return [
+    lacksNode(config) && "Warning: values in JavaScript need the flag nodejs_compat. Without it they can pass max_concurrency, or wait for each other until they time out.",
+    keepsOldCode && `After a deploy the shield can run its old code for ${delay} s. Set durable_objects.code_update_strategy to mode "immediate".`,
+  ].filter((note) => typeof note === "string");
 }

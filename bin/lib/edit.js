@@ -6,8 +6,8 @@ import { getStaticTOMLValue, parseTOML } from "toml-eslint-parser";
 /**
  * @typedef {object} Addition
  * @property {string[]} path a key that is not there yet, or else a list
- * @property {Record<string, string | string[]>} table
- * @property {boolean} [isItem] whether the table goes at the end of a list
+ * @property {Record<string, string | string[]> | string} value a table, or the text of an item
+ * @property {boolean} [isItem] whether the value goes at the end of a list
  */
 
 /**
@@ -30,16 +30,16 @@ export const JSONC = {
     throw Object.assign(new Error(printParseErrorCode(errors[0].error)), { lineNumber });
   },
 
-  add(text, { path, table, isItem }) {
+  add(text, { path, value, isItem }) {
     const [indent = "  "] = text.match(/^[ \t]+(?=")/m) ?? [];
     const formattingOptions = { insertSpaces: indent[0] === " ", tabSize: indent.length, eol: lineEnd(text) };
     const at = isItem ? [...path, -1] : path;
     // The library adds straight after the last value, which would take a comment on that line away from it.
-    const [{ offset, length, content }] = modify(text, at, table, {});
+    const [{ offset, length, content }] = modify(text, at, value, {});
     const [, comma, comment] = text.slice(offset).match(/^([ \t]*,)?([ \t]*\/\/.*)/) ?? [];
-    if (!comment || length > 0 || !content.startsWith(",")) return applyEdits(text, modify(text, at, table, { formattingOptions }));
+    if (!comment || length > 0 || !content.startsWith(",")) return applyEdits(text, modify(text, at, value, { formattingOptions }));
     const bare = text.slice(0, offset) + (comma ?? "") + text.slice(offset + (comma ?? "").length + comment.length);
-    const added = applyEdits(bare, modify(bare, at, table, { formattingOptions }));
+    const added = applyEdits(bare, modify(bare, at, value, { formattingOptions }));
     const end = offset + added.slice(offset).search(/\r?\n/);
     return added.slice(0, end) + comment + added.slice(end);
   },
@@ -48,7 +48,7 @@ export const JSONC = {
 /** @param {string[]} path */
 const dotted = (path) => path.map((key) => (/^[\w-]+$/.test(key) ? key : JSON.stringify(key))).join(".");
 
-/** @param {Addition["table"]} table */
+/** @param {Addition["value"]} table */
 const pairs = (table) => Object.entries(table).map(([key, value]) => `${key} = ${JSON.stringify(value)}`);
 
 /**
@@ -72,14 +72,23 @@ function inlineHome(nodes, path) {
 export const TOML = {
   parse: (text) => getStaticTOMLValue(parseTOML(text)),
 
-  add(text, { path, table, isItem }) {
-    const home = inlineHome(parseTOML(text).body[0].body, path);
+  add(text, { path, value, isItem }) {
+    const top = parseTOML(text).body[0].body;
+    const home = inlineHome(top, path);
+    if (!home && typeof value === "string") {
+      // A key of the top level must stand before the first table.
+      const last = top.findLast((node) => node.type === "TOMLKeyValue");
+      const line = `${dotted(path)} = [${JSON.stringify(value)}]`;
+      if (!last) return line + lineEnd(text) + text;
+      const at = last.range[1] + text.slice(last.range[1]).search(/\r?\n|$/);
+      return text.slice(0, at) + lineEnd(text) + line + text.slice(at);
+    }
     if (!home) {
       const header = isItem ? `[[${dotted(path)}]]` : `[${dotted(path)}]`;
-      return text + [...(/(^|\n)$/.test(text) ? [] : [""]), "", header, ...pairs(table), ""].join(lineEnd(text));
+      return text + [...(/(^|\n)$/.test(text) ? [] : [""]), "", header, ...pairs(value), ""].join(lineEnd(text));
     }
     // TOML lets no later header add to what was written inline.
-    const inline = `{ ${pairs(table).join(", ")} }`;
+    const inline = typeof value === "string" ? JSON.stringify(value) : `{ ${pairs(value).join(", ")} }`;
     const added = home.rest.length === 0 ? inline : `${dotted(home.rest)} = ${isItem ? `[${inline}]` : inline}`;
     const last = (home.node.elements ?? home.node.body).at(-1);
     const at = last ? last.range[1] : home.node.range[0] + 1;

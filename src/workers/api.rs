@@ -13,7 +13,7 @@ use crate::{
 use js_sys::{Promise, futures::future_to_promise};
 use std::{cell::Cell, fmt, rc::Rc};
 use wasm_bindgen::prelude::*;
-use worker::{Context, Env, web_sys};
+use worker::{Context, Env, State, web_sys};
 
 /// The Cache API needs a URL, and a value has none.
 const VALUES_SITE: &str = "https://herdgate.invalid";
@@ -69,6 +69,17 @@ impl Herdgate {
     pub fn new(env: &Env, context: &Context) -> Herdgate {
         let context: &worker::worker_sys::Context = context.as_ref();
         Herdgate { instance: Instance::of(env), context: JsValue::from(context) }
+    }
+
+    /// The cache for the Durable Object that `state` belongs to. The object may keep it.
+    ///
+    /// ```no_run
+    /// # fn example(env: worker::Env, state: worker::State) {
+    /// let cache = herdgate::Herdgate::in_object(&env, &state);
+    /// # }
+    /// ```
+    pub fn in_object(env: &Env, state: &State) -> Herdgate {
+        Herdgate { instance: Instance::of(env), context: JsValue::from(state.as_raw()) }
     }
 
     /// Answers `request` through the HTTP cache, in front of `ORIGIN`.

@@ -69,6 +69,23 @@ for (const [name, before] of Object.entries(PROJECTS)) {
   });
 }
 
+test("init turns nodejs_compat on where the date does not, unless it was turned off", async () => {
+  const cases = [
+    ["a.toml", 'compatibility_date = "2026-08-03" # old\r\n[env.live]\r\ncompatibility_flags = ["nodejs_als"]\r\n', ["nodejs_compat"], ["nodejs_als", "nodejs_compat"]],
+    ["b.toml", '[env.live]\ncompatibility_date = "2025-05-05"\n', ["nodejs_compat"], ["nodejs_compat"]],
+    ["c.jsonc", '{ "compatibility_date": "2026-08-03", "env": { "live": {} } }', ["nodejs_compat"], ["nodejs_compat"]],
+    ["d.toml", 'compatibility_date = "2026-08-04"\nenv.live = { compatibility_flags = ["no_nodejs_compat"] }\n', [], ["no_nodejs_compat"]],
+  ];
+  const cwd = folder(Object.fromEntries(cases));
+  for (const [name, before, ...flags] of cases) {
+    const { out } = await herdgate(["init", name], { cwd });
+    assert.equal(/Warning: values in JavaScript need the flag/.test(out), name === "d.toml", out);
+    assert.ok(isKept(before, readFileSync(join(cwd, name), "utf8")));
+    const read = (env) => [...unstable_readConfig({ config: join(cwd, name), env }, { hideWarnings: true }).compatibility_flags];
+    assert.deepEqual(["", "live"].map(read), flags, name);
+  }
+});
+
 test("init writes nothing on a dry run or an error, and names a date that is too old", async () => {
   const files = { "wrangler.toml": 'compatibility_date = "2024-01-01"\n', "broken.jsonc": '{\n"name" "app" }' };
   const cwd = folder(files);

@@ -272,6 +272,23 @@ for (const language of ["js", "rust"]) {
       assert.ok(peak <= 2, `${peak} siblings in one request ran at once`);
     });
 
+    test("in an app's Durable Object, closures keep within max_concurrency, and nested values take no slot", async (t) => {
+      const objects = { HERDGATE_SHIELD: "HerdgateShield", ROOM: "Room" };
+      const rig = await useRig({ bundle, objects, settings: { origin: { max_concurrency: 2 } } }, t);
+      const [row, part] = [rig.origin.page({ body: "row", delay: 50 }), rig.origin.page({ body: "part" })];
+      const inRoom = (room, ask) => rig.fetch("/call/value", { ...post(ask), headers: { "x-room": room } });
+      const read = (i) => inRoom(`room ${i % 2}`, { key: `row ${i}`, path: row.path, inner: { key: `part ${i % 3}`, path: part.path } });
+      const gate = hold(row);
+      const first = read(0);
+      await gate.reached();
+      const others = [1, 2, 3, 4, 5, 6, 7].map(read);
+      await gate.reached(2);
+      gate.open();
+      assertAll(await Promise.all([first, ...others]), '{"value":["row","part"]}');
+      assert.deepEqual([rig.origin.peak, row.calls.length, part.calls.length], [2, 8, 3]);
+      assert.deepEqual(await call(rig, "peek", { key: "row 7" }), { value: ["row", "part"] });
+    });
+
     for (const [where, options] of Object.entries({ "another isolate": { isolates: 2 }, "no shield": { shield: false } })) {
       test(`a nested value needs no slot, even if its leader queues for one (${where})`, async (t) => {
         const rig = await useRig({ bundle, ...options, settings: { origin: { max_concurrency: 1 } } }, t);

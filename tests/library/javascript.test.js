@@ -2,9 +2,13 @@
 
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
+import { cpSync, mkdirSync, readFileSync, symlinkSync } from "node:fs";
+import { join, relative } from "node:path";
 import { test } from "node:test";
 import { brotliCompressSync, brotliDecompressSync, gunzipSync, gzipSync } from "node:zlib";
-import { useRig } from "../rig/index.js";
+import { TOML } from "../../bin/lib/edit.js";
+import { folder, herdgate, root } from "../admin/cli.js";
+import { until, useRig } from "../rig/index.js";
 import { versioned } from "../rig/scenes.js";
 import { built, call } from "./fixtures.js";
 import { checks } from "./js/checks.js";
@@ -72,8 +76,21 @@ test("with no shield, a write clears its data centre even after many cold pages"
   assert.equal((await rig.counts()).cacheDeletes, 1);
 });
 
-test("at the oldest compatibility date, with no Node APIs, a nested value still needs no slot", async (t) => {
+test("at the oldest compatibility date, with no Node APIs, a nested value still needs no slot, and the log names the flag", async (t) => {
   const settings = { origin: { max_concurrency: 1 } };
   const rig = await useRig({ bundle: await built("tests/library/plain"), bare: true, compatibilityDate: "2025-05-05", settings }, t);
-  assert.deepEqual((await rig.fetch("/")).json(), { nested: "inner", process: "undefined" });
+  assert.deepEqual((await rig.fetch("/nested")).json(), { nested: "inner", process: "undefined" });
+  await until(() => rig.warnings.some(({ message }) => message.includes("Without nodejs_compat")));
+});
+
+test("at that date, what init adds tells siblings from nested values", async (t) => {
+  const project = folder();
+  cpSync(join(root, "tests/library/plain"), project, { recursive: true });
+  mkdirSync(join(project, "node_modules"));
+  symlinkSync(root, join(project, "node_modules/herdgate"));
+  assert.match((await herdgate(["init", project])).out, /the flag nodejs_compat/);
+  const { compatibility_date: compatibilityDate, compatibility_flags: compatibilityFlags } = TOML.parse(readFileSync(join(project, "wrangler.toml"), "utf8"));
+  const settings = { origin: { max_concurrency: 1 } };
+  const rig = await useRig({ bundle: await built(relative(root, project)), bare: true, compatibilityDate, compatibilityFlags, settings }, t);
+  assert.deepEqual([(await rig.fetch("/staggered")).json(), rig.warnings], [{ peak: 1 }, []]);
 });

@@ -70,16 +70,32 @@ const calls = {
   },
 };
 
+async function answer(cache, request, env, ctx) {
+  return calls[request.url.match(/\/call\/(\w+)/)[1]](cache, await request.json(), env, ctx).then(
+    (value) => Response.json({ value: value ?? null }),
+    (error) => Response.json({ error: error.message, own: error instanceof Own }),
+  );
+}
+
+/** An app's own object, with one cache and one `ctx` for all its requests. */
+export class Room {
+  #answer;
+
+  constructor(ctx, env) {
+    const cache = new Herdgate(env, ctx);
+    this.#answer = (request) => answer(cache, request, env, ctx);
+  }
+
+  fetch(request) {
+    return this.#answer(request);
+  }
+}
+
 export default {
   async fetch(request, env, ctx) {
     const cache = new Herdgate(env, ctx);
-    const name = request.url.match(/\/call\/(\w+)/)?.[1];
-    if (name) {
-      return calls[name](cache, await request.json(), env, ctx).then(
-        (value) => Response.json({ value: value ?? null }),
-        (error) => Response.json({ error: error.message, own: error instanceof Own }),
-      );
-    }
+    if (request.headers.has("x-room")) return env.ROOM.getByName(request.headers.get("x-room")).fetch(request);
+    if (request.url.includes("/call/")) return answer(cache, request, env, ctx);
     if (request.headers.has("x-admin")) return cache.admin(request);
     if (request.headers.has("x-label")) return cache.cache(request, (sent) => labelled(env, sent));
     if (!request.headers.has("x-handler")) return cache.proxy(request);

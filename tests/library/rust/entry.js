@@ -5,5 +5,5 @@ import module from "./pkg/worker_bg.wasm";
 
 initSync({ module });
 
-export { HerdgateShield } from "./pkg/worker.js";
+export { HerdgateShield, Room } from "./pkg/worker.js";
 export default { fetch };

@@ -9,7 +9,10 @@ use std::{
     rc::Rc,
     time::Duration,
 };
-use worker::{Context, Env, Fetch, Request, Response, Result, event, web_sys};
+use worker::{
+    Context, DurableObject, Env, Fetch, Request, Response, Result, State, durable_object, event,
+    wasm_bindgen, web_sys,
+};
 
 herdgate::export_shield!();
 
@@ -233,16 +236,37 @@ async fn call(cache: Herdgate, base: String, name: &str, body: Value) -> Result<
     })
 }
 
+async fn answer(cache: Herdgate, base: String, mut request: Request) -> Result<Response> {
+    let path = request.path();
+    Response::from_json(&match call(cache, base, &path["/call/".len()..], request.json().await?).await {
+        Ok(value) => json!({ "value": value }),
+        Err(error) => json!({ "error": error.to_string(), "own": matches!(error, Failure::Own(_)) }),
+    })
+}
+
+/// An app's own object, with one cache for all its requests.
+#[durable_object(fetch)]
+pub struct Room(Herdgate, Env);
+
+impl DurableObject for Room {
+    fn new(state: State, env: Env) -> Room {
+        Room(Herdgate::in_object(&env, &state), env)
+    }
+
+    async fn fetch(&self, request: Request) -> Result<Response> {
+        answer(self.0.clone(), self.1.var("ORIGIN")?.to_string(), request).await
+    }
+}
+
 #[event(fetch)]
 async fn fetch(raw: web_sys::Request, env: Env, context: Context) -> Result<web_sys::Response> {
     let (cache, base) = (Herdgate::new(&env, &context), env.var("ORIGIN")?.to_string());
-    let mut request = Request::from(Clone::clone(&raw));
-    if let Some(name) = request.path().strip_prefix("/call/") {
-        let reply = match call(cache, base, name, request.json().await?).await {
-            Ok(value) => json!({ "value": value }),
-            Err(error) => json!({ "error": error.to_string(), "own": matches!(error, Failure::Own(_)) }),
-        };
-        return Ok(Response::from_json(&reply)?.into());
+    let request = Request::from(Clone::clone(&raw));
+    if let Some(room) = request.headers().get("x-room")? {
+        return Ok(env.durable_object("ROOM")?.get_by_name(&room)?.fetch_with_request(request).await?.into());
+    }
+    if request.path().starts_with("/call/") {
+        return Ok(answer(cache, base, request).await?.into());
     }
     if request.headers().has("x-admin")? {
         return Ok(cache.admin(&raw).await?);
