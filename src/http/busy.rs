@@ -61,7 +61,7 @@ impl Proxy {
         }
         // Those who were refused together must not come back together.
         let pause = failure.retry_after.unwrap_or_default().max(Span::secs(4));
-        let seconds = (pause + pause.times(2.0 * self.cache.flights.uniform()).min(RENEW)).ceil_secs();
+        let seconds = (pause + pause.times(2.0).min(RENEW).times(self.cache.flights.uniform())).ceil_secs();
         let built_in = |rest: &str| (HTML.to_owned(), Blob::new([HEAD, rest].concat().into_bytes()));
         let pages = self.cache.extension::<Pages>();
         let site = Url::split(request.url()).origin;
