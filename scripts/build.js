@@ -11,7 +11,7 @@
 import { parseArgs } from "node:util";
 import { checkConfig } from "../bin/lib/settings.js";
 import { buildDemo, buildExamples, buildPkg, buildWorker } from "./lib/build.js";
-import { Failure } from "./lib/process.js";
+import { Failure, say } from "./lib/process.js";
 import { withToolchain } from "./lib/toolchain.js";
 
 const TARGETS = new Map([
@@ -29,5 +29,7 @@ await withToolchain(async () => {
     return step;
   });
   for (const step of steps) await step();
-  if (values.check) await checkConfig(values.check);
+  for (const { source, warnings } of values.check ? await checkConfig(values.check) : []) {
+    for (const warning of warnings) say(`${source}: ${warning}`);
+  }
 });

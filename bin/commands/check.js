@@ -27,8 +27,8 @@ export async function run(args) {
     printJson({ success: true, file, environments: checked.map(({ env, notes }) => ({ name: env || null, notes })) });
     return 0;
   }
-  for (const { source, notes } of checked) {
-    print(`${source}: the settings are valid.`);
+  for (const { source, notes, warnings } of checked) {
+    print(`${source}: the settings are ${warnings.length > 0 ? "accepted, but may not be safe" : "valid"}.`);
     for (const note of notes) print(`  ${note}`);
   }
   return 0;
@@ -38,10 +38,11 @@ export async function run(args) {
  * What is allowed, but often not meant.
  * @param {Awaited<ReturnType<typeof checkConfig>>[number]} environment
  */
-function notes({ env, config }) {
+function notes({ env, config, warnings }) {
   const { vars } = config;
   const inherits = env ? " An environment inherits no vars." : "";
   return [
+    ...warnings,
     vars.HERDGATE === undefined && `There is no HERDGATE under vars, so the defaults apply.${inherits}`,
     !shieldOf(config) && "HERDGATE_SHIELD is not bound: fills are shared per isolate only, and purges and counters are off.",
     Buffer.byteLength(asText(vars.HERDGATE) ?? "") > VARIABLE_BYTES && "HERDGATE is over 5 KB, which is Cloudflare's limit for a variable. One rule can list many paths.",

@@ -4,14 +4,14 @@ import { faultOf } from "./config.js";
 import { Failure } from "./failure.js";
 
 /**
- * Fails unless the Worker would accept these variables.
+ * Fails unless the Worker would accept these variables. Gives a warning for each risk in them.
  * @param {Record<string, unknown>} vars
  * @param {string} source where they came from, for the message
  */
 export async function checkVars({ HERDGATE, ORIGIN }, source) {
   const { check } = await wasm();
   try {
-    check(asText(HERDGATE), asText(ORIGIN));
+    return check(asText(HERDGATE), asText(ORIGIN)).split("\n").filter(Boolean).map((risk) => `Warning: ${risk}.`);
   } catch (error) {
     throw new Failure(`${source}: ${/** @type {Error} */ (error).message}`);
   }
@@ -31,10 +31,10 @@ export async function checkConfig(file, only) {
   for (const env of only ? [only] : ["", ...named]) {
     const config = await readConfig(file, env);
     const source = env ? `${file} [env.${env}]` : file;
-    await checkVars(config.vars, source);
+    const warnings = await checkVars(config.vars, source);
     const fault = faultOf(config);
     if (fault) throw new Failure(`${source}: ${fault}`);
-    checked.push({ env, source, config });
+    checked.push({ env, source, config, warnings });
   }
   return checked;
 }

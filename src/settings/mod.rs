@@ -13,7 +13,7 @@ pub(crate) use field::{Field, Table};
 pub use names::{is_named_like_session, looks_like_session};
 pub use origin::{HeaderValue, Origin, Priority, Rate, base_url, header_text};
 pub use pattern::{Pattern, Patterns};
-pub use review::{mistakes, review};
+pub use review::{mistakes, review, risks};
 pub use rule::{CachePost, CookieRole, Rule};
 
 use crate::policy::Span;

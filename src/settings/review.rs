@@ -3,10 +3,27 @@
 
 use super::{Pattern, Patterns, Rule, Settings, SettingsError, looks_like_session, names::COMMON_SESSIONS};
 
-/// Reads settings as the Worker does, and then names every mistake in them, one a line.
-pub fn review(text: &str) -> Result<(), SettingsError> {
-    let mistakes = mistakes(&Settings::from_json(text)?);
-    if mistakes.is_empty() { Ok(()) } else { Err(SettingsError(mistakes.join("\n"))) }
+/// Reads settings as the Worker does, and then names every mistake in them, one a line. With none, gives their [`risks`].
+pub fn review(text: &str) -> Result<Vec<String>, SettingsError> {
+    let settings = Settings::from_json(text)?;
+    let mistakes = mistakes(&settings);
+    if mistakes.is_empty() { Ok(risks(&settings)) } else { Err(SettingsError(mistakes.join("\n"))) }
+}
+
+/// Settings that are right for some sites and break others, each as a sentence. They stop no deploy.
+pub fn risks(settings: &Settings) -> Vec<String> {
+    let ignores_all = |rule: &Rule| rule.ignore_cookies.texts().any(|text| text == "*");
+    let risk = |name: &str| {
+        format!(
+            "{name}.ignore_cookies has \"*\", which ignores every session and CSRF cookie: members get the guests' page, and \
+             a form's token is shared. Use only_cookies, with the cookies that matter or none: it stores no page that sets one"
+        )
+    };
+    if ignores_all(&settings.defaults) {
+        return vec![risk("HERDGATE")];
+    }
+    let rules = settings.rules.iter().enumerate().filter(|(_, rule)| ignores_all(rule));
+    rules.map(|(index, _)| risk(&format!("HERDGATE.rules[{index}]"))).collect()
 }
 
 /// Each mistake in valid settings, as a sentence.
@@ -49,7 +66,7 @@ fn hidden_by(rule: &Rule, earlier: &[std::rc::Rc<Rule>]) -> Option<String> {
     Some(names.join(" and "))
 }
 
-/// A bare `*` is let through: it says that these pages depend on no cookie, and is not a session mistaken for a tag.
+/// A bare `*` is only one of the [`risks`]: it is right for pages that depend on no cookie, and 0.1.0's recipes had it.
 fn ignored_sessions(rule: &Rule, inherited: &Patterns, name: &str) -> Vec<String> {
     let is_new = |text: &&str| *text != "*" && inherited.texts().all(|other| other != *text);
     let mistake = |text: &str| {

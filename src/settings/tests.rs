@@ -211,10 +211,16 @@ fn a_review_names_what_cannot_work_and_the_worker_still_runs_it() {
         assert!(Settings::from_json(json).is_ok());
     }
     for json in [
-        r#"{"memory": "4MiB", "ignore_cookies": ["...", "*", "wp-settings-*", "comment_author_*", "_hjSession_*"]}"#,
+        r#"{"memory": "4MiB", "ignore_cookies": ["...", "wp-settings-*", "comment_author_*", "_hjSession_*"]}"#,
         r#"{"rules": [{"path": "/a/b/*"}, {"path": "/a/*"}, {"path": ["/a/c", "/a"]}, {"host": "x"}, {}]}"#,
     ] {
-        assert_eq!(review(json), Ok(()), "{json}");
+        assert_eq!(review(json), Ok(vec![]), "{json}");
+    }
+    for (json, place) in [
+        (r#"{"ignore_cookies": ["...", "*"], "rules": [{}]}"#, "HERDGATE.ignore_cookies"),
+        (r#"{"rules": [{"path": "/a"}, {"ignore_cookies": "*"}]}"#, "HERDGATE.rules[1].ignore_cookies"),
+    ] {
+        assert!(matches!(&review(json).unwrap()[..], [risk] if risk.starts_with(place)), "{json}");
     }
 }
 

@@ -50,10 +50,11 @@ fn json(text: &str) -> Thrown<serde_json::Value> {
 }
 
 /// Throws if the Worker would refuse these settings or this `ORIGIN`, or if the settings cannot work as meant.
+/// Gives their risks, one a line.
 #[wasm_bindgen]
-pub fn check(settings: Option<String>, origin: Option<String>) -> Thrown<()> {
-    review(&settings.unwrap_or_default()).map_err(throw)?;
-    Upstream::parse(&origin.unwrap_or_default()).map(drop).map_err(throw)
+pub fn check(settings: Option<String>, origin: Option<String>) -> Thrown<String> {
+    let risks = review(&settings.unwrap_or_default()).map_err(throw)?;
+    Upstream::parse(&origin.unwrap_or_default()).map(|_| risks.join("\n")).map_err(throw)
 }
 
 /// What a sitemap lists, as JSON.

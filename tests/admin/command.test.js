@@ -37,6 +37,21 @@ describe("against a Worker", async () => {
     assert.equal((await read(page.path)).cache.detail, "soft-purged");
   });
 
+  test("purge --path takes a path with any query, and no other path", async () => {
+    const page = rig.origin.page(versioned(LONG));
+    const texts = async () => {
+      const all = [];
+      for (const rest of ["", "?_rsc=1", "/more"]) all.push((await read(page.path + rest)).text);
+      return all;
+    };
+    assert.deepEqual(await texts(), ["v1", "v2", "v3"]);
+    assert.equal((await run(["purge", "--path", page.path])).out, `Purged 1 path at ${site}.\n`);
+    assert.deepEqual(await texts(), ["v4", "v5", "v3"]);
+    await assertFails(run(["purge", "--path", `${page.path}?any=1`]), 1, /must be a URL or path with no query/);
+    assert.equal((await herdgate(["purge", "--path", site + page.path])).err, "");
+    assert.deepEqual(await texts(), ["v6", "v7", "v3"]);
+  });
+
   test("purge splits a long list from a pipe", async () => {
     const page = rig.origin.page(versioned(LONG));
     const urls = range(2500, (i) => `${page.path}${i}`);
@@ -258,6 +273,12 @@ describe("check, from a package installed in a project", () => {
       const { out } = await install({ "wrangler.json": JSON.stringify({ vars: { ORIGIN, HERDGATE: { rules } } }) })();
       assert.match(out, /HERDGATE is over 5 KB.*\n.*ORIGIN is an IP address/);
     }
+  });
+
+  test("warns of a rule that ignores every cookie, and of values with no nodejs_compat, and stops neither", async () => {
+    const { status, out } = await install({ "wrangler.toml": 'compatibility_date = "2026-01-01"\n[[vars.HERDGATE.rules]]\nignore_cookies = ["*"]' })();
+    assert.match(out, /may not be safe\.\n +Warning: HERDGATE\.rules\[0\]\.ignore_cookies has "\*".*only_cookies[^]*Warning: .*nodejs_compat/);
+    assert.equal(status, 0);
   });
 
   test("refuses a date that is too old, and a shield without SQLite", async () => {
