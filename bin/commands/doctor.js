@@ -1,7 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import { digestAt } from "../lib/direct.js";
 import { Failure, UsageFailure } from "../lib/failure.js";
-import { parse } from "../lib/options.js";
+import { TEXT, parse } from "../lib/options.js";
 import { SITE_HELP, SITE_OPTIONS, Site } from "../lib/site.js";
 import { counted, figure, print, printJson } from "../lib/terminal.js";
 
@@ -12,6 +13,8 @@ a fill, a burst and a purge. It stores and purges only keys of its own. The exit
 status is 1 if a check fails, and 0 if there are only warnings.
 
   URL            a page to fetch from the origin a few times; / by default
+  --origin URL   the origin's own name or address: fetch the page from there
+                 too, and see that a fill has the same bytes
 ${SITE_HELP}
 
   herdgate doctor https://example.com/pricing`;
@@ -28,14 +31,16 @@ const MARKS = { pass: "ok  ", warning: "warn", failure: "FAIL" };
 
 /** @param {string[]} args */
 export async function run(args) {
-  const { values, positionals } = parse(args, SITE_OPTIONS);
+  const { values, positionals } = parse(args, { ...SITE_OPTIONS, origin: TEXT });
   if (positionals.length > 1) throw new UsageFailure("give one URL");
   const [given = "/"] = positionals.map((text) => text.trim());
   const isHost = !/^(\/|https?:)/i.test(given);
   const site = new Site(values.site ?? (isHost ? given : undefined), positionals);
   const url = URL.parse(isHost ? `//${given}` : given, site.origin);
   if (!url) throw new UsageFailure(`"${given}" is not a URL such as https://example.com/page, or a path that starts with /`);
-  const checks = await examine(site, url.pathname + url.search);
+  const origin = values.origin === undefined ? undefined : URL.parse(values.origin);
+  if (origin === null || (origin && !/^https?:$/.test(origin.protocol))) throw new UsageFailure("--origin takes a URL such as https://origin.example.com");
+  const checks = await examine(site, url, origin);
 
   const count = (/** @type {string} */ status) => checks.filter((check) => check.status === status).length;
   if (values.json) {
@@ -55,10 +60,11 @@ export async function run(args) {
 
 /**
  * @param {Site} site
- * @param {string} url
+ * @param {URL} page
+ * @param {URL} [origin]
  * @returns {Promise<Check[]>}
  */
-async function examine(site, url) {
+async function examine(site, page, origin) {
   const end = performance.now() + DEADLINE;
   const left = () => Math.max(0, Math.floor(end - performance.now()));
   /** @type {Ask} */
@@ -75,7 +81,11 @@ async function examine(site, url) {
   if (!setup) return first;
   const again = "Run the doctor again, and read the Worker's log.";
   const rest = await Promise.all([
-    attempt("origin", again, async () => (await ask("doctor", { step: "origin", url })).answer.checks),
+    setup.has_shield ? attempt("connections", again, async () => (await ask("doctor", { step: "connections" })).answer.checks) : [],
+    attempt("origin", again, async () => {
+      const { checks, sha256 } = (await ask("doctor", { step: "origin", url: page.pathname + page.search })).answer;
+      return origin ? [...checks, await unaltered(sha256, () => digestAt(origin, page, left()))] : checks;
+    }),
     attempt("in-front", again, () => inFront(ask)),
     attempt("burst", again, () => burstAndPurge(ask, setup, left)),
   ]);
@@ -93,6 +103,29 @@ function attempt(name, remedy, work) {
     if (!(error instanceof Failure)) throw error;
     return [{ name, status: "failure", message: error.message, remedy }];
   });
+}
+
+/**
+ * Compares a fill's body with what the origin sends to this machine.
+ * @param {number[] | null | undefined} filled its SHA-256
+ * @param {() => Promise<Buffer>} fetchOwn
+ * @returns {Promise<Check>}
+ */
+async function unaltered(filled, fetchOwn) {
+  const name = "unaltered";
+  /** @type {(message: string, remedy: string) => Check} */
+  const untried = (message, remedy) => ({ name, status: "warning", message, remedy });
+  if (!filled) return untried("There was no whole fill of up to 1 MiB to compare.", "See the lines above, or give a smaller page.");
+  try {
+    const own = await fetchOwn();
+    if (own.equals(Buffer.from(filled))) return { name, status: "pass", message: "A fill has the bytes that the origin sends to this machine." };
+    if (!own.equals(await fetchOwn())) return untried("The page differs at each request, so it cannot be compared.", "Give a page that stays the same.");
+  } catch (error) {
+    if (!(error instanceof Failure)) throw error;
+    return untried(error.message, "Run the doctor from a machine that the origin admits.");
+  }
+  const remedy = "Turn off what rewrites bodies in the origin's zone, such as Email Address Obfuscation, Rocket Loader or Polish.";
+  return { name, status: "failure", message: "A fill's body differs from the one that the origin sends to this machine.", remedy };
 }
 
 /**

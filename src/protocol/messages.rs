@@ -54,6 +54,8 @@ calls! {
     "report": Report => Counts,
     "top": ReadTop => Top,
     "probe": Probe => Probed,
+    "connections": CountConnections => usize,
+    "hold": Hold => Time,
     "add": Add => (),
     "sum": Sum => i64,
     "ping": Ping => (),
@@ -280,6 +282,24 @@ pub struct Probed {
     pub now: Time,
     /// If the request could be sent: the status that came back, and the time that this took.
     pub answer: Option<(Result<u16, Cause>, Span)>,
+}
+
+/// To any object, for the doctor: how many calls to another object can await their headers at once?
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CountConnections;
+
+impl CountConnections {
+    /// How many it tries.
+    pub const CALLS: usize = 8;
+}
+
+/// To any object: the time. It is the one call whose headers do not come at once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hold;
+
+impl Hold {
+    /// How long they are held back.
+    pub const FOR: Span = Span(500);
 }
 
 /// A change to a counter.

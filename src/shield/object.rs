@@ -9,13 +9,13 @@ use crate::{
     model::Telemetry,
     platform::{Blob, Body, Chunks, Fault, Handoff, IS_COMPLETE, Runtime, Storage, Task},
     protocol::{
-        Acquire, AcquireMany, Add, Call, Client, Follow, HEARTBEAT, Inspect, Invalidate, LEASE, Name, Peek,
-        Ping, Preamble, Probe, Probed, Publish, PublishMany, Purge, Push, Put, ReadTop, Renew, RenewMany,
-        Report, Subscribe, Sum, Sweep, Unmark, wire,
+        Acquire, AcquireMany, Add, Call, Client, CountConnections, Follow, HEARTBEAT, Hold, Inspect,
+        Invalidate, LEASE, Name, Peek, Ping, Preamble, Probe, Probed, Publish, PublishMany, Purge, Push, Put,
+        ReadTop, Renew, RenewMany, Report, Subscribe, Sum, Sweep, Unmark, wire,
     },
     settings::Settings,
 };
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::join_all};
 use std::{cell::OnceCell, marker::PhantomData, rc::Rc};
 
 /// Turns a [portable](Source::portable) request back into one that this object can send.
@@ -172,12 +172,19 @@ impl Object {
             Report, report => self.totals()?.add(report)?;
             ReadTop, ReadTop if IS_COMPLETE => self.totals()?.top();
             Probe, Probe(request) if IS_COMPLETE => self.context.probe(request).await;
+            CountConnections, CountConnections if IS_COMPLETE => self.context.count_connections().await?;
+            Hold, Hold if IS_COMPLETE => runtime.now();
             Add, Add { batch, increments } if IS_COMPLETE => counter::add(&**storage, batch, increments, runtime.now())?;
             Sum, Sum(name) if IS_COMPLETE => counter::value(&**storage, &name)?;
             Ping, Ping => ();
         };
         outcome.give(Ok((reply, Body::default())));
         Ok(())
+    }
+
+    /// Its clock and its bindings.
+    pub fn runtime(&self) -> &Runtime {
+        &self.context.runtime
     }
 
     /// Its role as a gate.
@@ -227,6 +234,17 @@ impl Context {
             answer = Some((result.map(|it| it.origin_status).map_err(|it| it.cause), runtime.now() - now));
         }
         Probed { now, answer }
+    }
+
+    /// A call that had to wait for a connection is answered a whole hold after the first.
+    async fn count_connections(&self) -> Result<usize, Fault> {
+        let hold = |_| self.client.ask(&self.runtime, Name::Journal, &Hold);
+        let times: Vec<_> =
+            join_all((0..CountConnections::CALLS).map(hold)).await.into_iter().collect::<Result<_, _>>()?;
+        Ok(times
+            .iter()
+            .filter(|time| times.iter().all(|other| **time < *other + Hold::FOR.times(0.9)))
+            .count())
     }
 
     /// The object's own counts travel with each reply.

@@ -12,6 +12,7 @@ use crate::{
     http::{Forward, Plain},
     model::Fields,
     platform::Body,
+    protocol::{Call, Hold},
     shield::{Object, ObjectMemory, SHARD_BYTES, Sources},
 };
 use js_sys::{Promise, futures::future_to_promise};
@@ -50,6 +51,9 @@ impl Shield {
         let (object, context, request) =
             (self.object.clone(), self.context.clone(), request.unchecked_into::<js::Request>());
         future_to_promise(async move {
+            if request.url().ends_with(Hold::LABEL) {
+                object.runtime().sleep(Hold::FOR).await;
+            }
             let message = match request.method() == STREAMED.0 {
                 true => bytes::body(request.body()),
                 false => Body::Whole(bytes::from_buffer(&js::settled(request.array_buffer()).await?)),

@@ -4,9 +4,10 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { test } from "node:test";
-import { gzipSync } from "node:zlib";
+import { brotliCompressSync, gzipSync } from "node:zlib";
 import { useRig } from "../rig/index.js";
 import { herdgate } from "./cli.js";
+import { ask } from "./operator.js";
 
 const SOUND = { "cache-control": "max-age=600", "surrogate-key": "home", "content-type": "text/html" };
 const rig = await useRig({ isolates: 2, settings: { purge_lag: "1s" } });
@@ -29,8 +30,8 @@ async function front(t, fleet, change = (reply) => reply) {
 }
 
 /** Asserts that exactly these checks do not pass, each as `[status, what it says]`. */
-async function assertFinds(t, expected, { fleet = rig, change } = {}) {
-  const { status, out, err } = await herdgate(["doctor", await front(t, fleet, change), "--json"]);
+async function assertFinds(t, expected, { fleet = rig, change, args = [] } = {}) {
+  const { status, out, err } = await herdgate(["doctor", await front(t, fleet, change), "--json", ...args]);
   const found = JSON.parse(out).checks.filter((check) => check.status !== "pass");
   assert.deepEqual(Object.fromEntries(found.map(({ name, status }) => [name, status])), Object.fromEntries(Object.entries(expected).map(([name, [status]]) => [name, status])), JSON.stringify(found) + err);
   for (const { name, message, remedy } of found) assert.match(`${message} ${remedy}`, expected[name][1]);
@@ -41,14 +42,31 @@ test("a sound deployment passes every check, gently, and nothing of the site's c
   const other = rig.origin.on("/other", { headers: SOUND });
   await rig.fetch("/other");
   await rig.resetCounts();
-  const { status, out } = await herdgate(["doctor", await front(t, rig)]);
-  const names = "settings shield clocks kv cache-api origin zone-cache fill tags reach distance in-front burst purge".split(" ");
+  const { status, out } = await herdgate(["doctor", await front(t, rig), "--origin", rig.origin.url]);
+  const names = "settings shield clocks kv cache-api connections origin zone-cache fill tags reach distance unaltered in-front burst purge".split(" ");
   assert.deepEqual([status, [...out.matchAll(/^ok +(\S+)/gm)].map(([, name]) => name)], [0, names], out);
   assert.match(out, /12 requests at once, in 2 isolates, cost 1 fetch\./);
+  assert.match(out, /An object can have 6 calls open/);
   assert.ok(rig.origin.calls.length <= 14 && rig.origin.peak === 1);
+  assert.doesNotMatch(JSON.stringify(rig.origin.calls.map(({ headers }) => headers)), /rig-token/);
   assert.equal((await rig.fetch("/")).cache.stored, true);
   await rig.fetch("/other");
   assert.equal(other.calls.length, 1);
+});
+
+test("objects with too few connections, and a body that is rewritten on its way but still matches its headers", async (t) => {
+  const filled = (text) => ({ headers: { ...SOUND, "content-encoding": "gzip" }, body: gzipSync(text) });
+  const script = (text, own) => (home.script = ({ headers, n }) => (headers["accept-encoding"] === "gzip" ? filled(text) : { headers: SOUND, body: own(n) }));
+  const args = ["--origin", rig.origin.url];
+  t.after(() => rig.set({ connections: 6 }));
+  await rig.set({ connections: 4 });
+  script("[email protected]", () => "ann@example.test");
+  await assertFinds(t, { connections: ["warning", /only 4 calls open/], unaltered: ["failure", /differs from the one/] }, { args });
+  await rig.set({ connections: 100 });
+  script("0", String);
+  await assertFinds(t, { unaltered: ["warning", /differs at each request/] }, { args });
+  script("home", () => "home");
+  assert.match((await herdgate(["doctor", await front(t, rig), ...args])).out, /ok +connections +Calls between objects do not count[^]*ok +unaltered/);
 });
 
 test("stores that fail, a cache before the origin, a mislabelled body, lost tags, a lengthened lifetime, a wrong clock and no way from objects to the origin", async (t) => {
@@ -70,6 +88,20 @@ test("stores that fail, a cache before the origin, a mislabelled body, lost tags
     "in-front": ["warning", /Browser Cache TTL/],
   };
   await assertFinds(t, expected, { change });
+});
+
+test("a body that is not the gzip that it claims, is polished, has a coding that was not asked for, or breaks off", async () => {
+  const cases = [
+    [{ headers: { "content-encoding": "gzip" }, body: "plain" }, "failure", /labelled gzip, and is not/],
+    [{ headers: { "cf-polished": "origSize=9" }, body: "small" }, "warning", /Polish/],
+    [{ headers: { "content-encoding": "br" }, body: brotliCompressSync("home") }, "warning", /got br/],
+    [({ response }) => void response.writeHead(200, { "content-length": 9 }).write("a", () => response.destroy()), "failure", /broke off/],
+  ];
+  for (const [script, status, words] of cases) {
+    const { checks } = await ask(rig, "doctor", { step: "origin", url: rig.origin.page(script).path });
+    const fill = checks.find(({ name }) => name === "fill");
+    assert.ok(fill?.status === status && words.test(fill.message + fill.remedy), JSON.stringify(checks));
+  }
 });
 
 test("a cache in front of the Worker, an origin that gives objects another answer, and a purge that is lost", async (t) => {
@@ -101,6 +133,7 @@ test("a shield that fails, and an origin that is down", async (t) => {
   await rig.set({ shield: "fail" });
   const expected = {
     shield: ["failure", /does not work/],
+    connections: ["failure", /cannot call another/],
     origin: ["failure", /status 503/],
     burst: ["failure", /cost 2 fetches/],
     purge: ["failure", /need the shield/],
@@ -120,11 +153,12 @@ test("missing bindings, a Cache API that keeps nothing, an ignored session, and 
   await assertFinds(t, expected);
 });
 
-test("invalid settings, a missing secret and a missing token", async (t) => {
+test("invalid or risky settings, a missing secret and a missing token", async (t) => {
   const secret = { settings: ["failure", /secret put ORIGIN_KEY/], origin: ["failure", /./] };
   const cases = [
     [{ settings: { betta: 1 } }, { worker: ["failure", /betta/] }],
     [{ settings: { purge_lag: "1s", origin: { headers: { "X-Key": { secret: "ORIGIN_KEY" } } } } }, secret],
+    [{ settings: { purge_lag: "1s", ignore_cookies: ["*"] } }, { settings: ["warning", /every session/] }],
     [{ settings: {}, token: null }, { worker: ["failure", /HERDGATE_TOKEN/] }],
   ];
   home.script = { headers: SOUND };

@@ -242,7 +242,7 @@ class Rig {
   /**
    * Sets `kv`, `cacheApi`, `shield` or `objectFetch` (the origin, as objects see it) to "ok", "fail", "hang" or a delay
    * in ms, everywhere. `objects` maps names, in which `*` is any text, to the same, and `{}` mends them all. A call to
-   * an object fails with `.retryable`, or with `.overloaded` if its switch is "overloaded".
+   * an object fails with `.retryable`, or with `.overloaded` if its switch is "overloaded". `connections` is an object's, 6.
    */
   async set(switches) {
     await this.#tellAll("set", switches);

@@ -9,8 +9,8 @@ use crate::{
     model::{Fields, Id},
     platform::{Blob, Body, Store, within},
     policy::Span,
-    protocol::{Name, Probe},
-    settings::{Field, mistakes},
+    protocol::{CountConnections, Name, Probe},
+    settings::{Field, mistakes, risks},
 };
 use futures_util::future::join3;
 use serde::Serialize;
@@ -57,7 +57,8 @@ impl Call<'_> {
         })?;
         match (step.as_str(), url, id) {
             ("setup", ..) => Ok(self.examine_setup().await),
-            ("origin", Some(url), _) => Ok(json!({ "checks": self.examine_origin(&url).await })),
+            ("origin", Some(url), _) => Ok(self.examine_origin(&url).await),
+            ("connections", ..) => Ok(json!({ "checks": [self.examine_connections().await] })),
             ("value", _, Some(id)) => self.own_value(id).await,
             _ => Err(Refusal(
                 400,
@@ -81,9 +82,8 @@ impl Call<'_> {
             .into_iter()
             .map(|mistake| failure("settings", mistake, "Correct that, and deploy again."))
             .collect();
-        checks.extend(
-            self.proxy.unusable.iter().map(|(_, problem)| failure("settings", problem, "Then deploy again.")),
-        );
+        checks
+            .extend(risks(settings).into_iter().map(|risk| warning("settings", risk, "Then deploy again.")));
         let missing = self.proxy.unusable.iter();
         checks.extend(missing.map(|(name, why)| {
             failure("settings", why, &format!("Until then, no request reaches \"{name}\"."))
@@ -140,6 +140,31 @@ impl Call<'_> {
             false => pass("clocks", "The shield's clock agrees with this isolate's."),
         };
         vec![pass("shield", format!("The journal's object answers in {} ms.", (received - sent).0)), clocks]
+    }
+
+    async fn examine_connections(&self) -> Check {
+        let (name, client) = ("connections", &self.proxy.cache.client);
+        // No shard has this replica, so none of the site's calls wait behind the doctor's.
+        match client.ask(self.runtime, Name::Replica(None, u32::MAX, 0), &CountConnections).await {
+            Ok(CountConnections::CALLS) => {
+                pass(name, "Calls between objects do not count towards an object's six connections.")
+            }
+            Ok(open @ 6..) => {
+                pass(name, format!("An object can have {open} calls open, and Herdgate keeps within six."))
+            }
+            Ok(open) => warning(
+                name,
+                format!(
+                    "An object can have only {open} calls open, so a busy shard's calls to the gate wait behind its fetches."
+                ),
+                "Raise shield.shards, so that each has fewer fetches at once.",
+            ),
+            Err(fault) => failure(
+                name,
+                format!("One object cannot call another: {}", fault.message),
+                "See the shield's line.",
+            ),
+        }
     }
 
     async fn examine_kv(&self) -> Check {

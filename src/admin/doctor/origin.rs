@@ -4,12 +4,14 @@ use super::{Call, Check, failure, pass, warning};
 use crate::{
     flight::{Answer, Verdict},
     gate::Purpose,
-    http::{Target, outage},
+    http::{Target, decoder, outage},
     model::{Cause, Content, Headers, Region},
     platform::{Body, within},
     policy::{Span, Time},
     protocol::{Name, Probe},
 };
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 /// No request to the origin starts later than this, so the last ends within the command's deadline.
 const BUDGET: Span = Span::secs(9);
@@ -22,8 +24,12 @@ const ANOTHER_URL: &str = "Give herdgate doctor the URL of a page that is cached
 /// An object's request to the origin: the status, and the time that it took.
 type Trip = (Result<u16, Cause>, Span);
 
+/// A fill's body, if it came in time. It is whole if it is within [`SAMPLE`].
+type Sample = Option<Result<Body, String>>;
+
 impl Call<'_> {
-    pub(super) async fn examine_origin(&self, url: &str) -> Vec<Check> {
+    /// The `checks`, and the `sha256` of a sound body, for the command to compare with the origin's own.
+    pub(super) async fn examine_origin(&self, url: &str) -> Value {
         let deadline = self.runtime.now() + BUDGET;
         // The first fetch gives any cache on the way its chance to keep the answer.
         let (mut result, mut took) = self.fetch(url).await;
@@ -33,19 +39,30 @@ impl Call<'_> {
         }
         let Answer { content, origin_status: status, length, verdict } = match result {
             Ok(answer) => answer,
-            Err(check) => return vec![check],
+            Err(check) => return json!({ "checks": [check] }),
         };
         let answered = format!("It answers this isolate with status {status} in {} ms.", took.0);
+        let Content { headers, body, .. } = content;
+        let body = within(&**self.runtime, Span::secs(2), body.gather(&**self.runtime, SAMPLE)).await;
         let mut checks = vec![
             if status < 300 { pass("origin", answered) } else { warning("origin", answered, ANOTHER_URL) },
-            skips_caches(&content.headers),
-            self.is_unaltered(content, length).await,
+            skips_caches(&headers),
+            matches_its_headers(&headers, &body, length),
             keeps_tags(verdict, self.is_across_a_network(url)),
         ];
         if self.runtime.has_shield() && self.is_across_a_network(url) {
             checks.extend(self.examine_shard(url, status, deadline).await);
         }
-        checks
+        json!({ "checks": checks, "sha256": self.digest(&headers, body).await })
+    }
+
+    /// It is of the decoded body, which is the same however often it is compressed on the way.
+    async fn digest(&self, headers: &Headers, body: Sample) -> Option<Vec<u8>> {
+        let mut body = body?.ok().filter(|body| matches!(body, Body::Whole(_)))?;
+        if let Some(decoder) = headers.value("content-encoding").and_then(decoder) {
+            body = self.request.decode(body, decoder).ok()?;
+        }
+        Some(Sha256::digest(body.collect(&**self.runtime, SAMPLE).await.ok()?.to_vec()).to_vec())
     }
 
     async fn fetch(&self, url: &str) -> (Result<Answer, Check>, Span) {
@@ -71,52 +88,6 @@ impl Call<'_> {
             None => failed(format!("No answer came in {} s.", Probe::TIMEOUT.whole_secs())),
         };
         (result, self.runtime.now() - sent)
-    }
-
-    async fn is_unaltered(&self, Content { headers, body, .. }: Content, announced: Option<usize>) -> Check {
-        let broken = |message: &str| {
-            failure(
-                "fill",
-                message,
-                "Look for a proxy or a zone feature that changes bodies on their way to the Worker.",
-            )
-        };
-        let whole = match within(&**self.runtime, Span::secs(2), body.gather(&**self.runtime, SAMPLE)).await {
-            Some(Ok(Body::Whole(whole))) => whole,
-            Some(Err(_)) => return broken("The body broke off."),
-            _ => {
-                return warning(
-                    "fill",
-                    "The body is too large or too slow to be checked.",
-                    "Give herdgate doctor a smaller page.",
-                );
-            }
-        };
-        let is_text = headers.value("content-type").is_some_and(|kind| kind.starts_with("text/"));
-        match (headers.value("content-encoding").filter(|_| !whole.is_empty()), whole.is_gzip()) {
-            (Some("gzip"), false) => broken("The body is labelled gzip, and is not."),
-            (None, true) if is_text => broken("The body is gzip, and is not labelled so."),
-            _ if announced.is_some_and(|length| length != whole.len()) => {
-                broken("The body is not as long as its Content-Length says.")
-            }
-            _ if ["cf-polished", "cf-bgj"].iter().any(|name| headers.value(name).is_some()) => warning(
-                "fill",
-                "Cloudflare has rewritten the body before the Worker saw it.",
-                "Turn Polish off for the origin's host name.",
-            ),
-            (Some(coding), _) if !matches!(coding, "gzip" | "identity") => warning(
-                "fill",
-                format!("A fill asks for gzip, and got {coding}."),
-                "Have the origin respect Accept-Encoding.",
-            ),
-            _ => pass(
-                "fill",
-                format!(
-                    "The body's {} bytes have the coding and the length that its headers give.",
-                    whole.len()
-                ),
-            ),
-        }
     }
 
     fn is_across_a_network(&self, url: &str) -> bool {
@@ -219,6 +190,49 @@ impl Call<'_> {
         let (region, first) = best?;
         let took = from(region).await.unwrap_or(first);
         (took + FAR < now_takes && now_takes > took.times(1.25)).then_some((region, took))
+    }
+}
+
+fn matches_its_headers(headers: &Headers, body: &Sample, announced: Option<usize>) -> Check {
+    let broken = |message: &str| {
+        failure(
+            "fill",
+            message,
+            "Look for a proxy or a zone feature that changes bodies on their way to the Worker.",
+        )
+    };
+    let whole = match body {
+        Some(Ok(Body::Whole(whole))) => whole,
+        Some(Err(_)) => return broken("The body broke off."),
+        _ => {
+            return warning(
+                "fill",
+                "The body is too large or too slow to be checked.",
+                "Give herdgate doctor a smaller page.",
+            );
+        }
+    };
+    let is_text = headers.value("content-type").is_some_and(|kind| kind.starts_with("text/"));
+    match (headers.value("content-encoding").filter(|_| !whole.is_empty()), whole.is_gzip()) {
+        (Some("gzip"), false) => broken("The body is labelled gzip, and is not."),
+        (None, true) if is_text => broken("The body is gzip, and is not labelled so."),
+        _ if announced.is_some_and(|length| length != whole.len()) => {
+            broken("The body is not as long as its Content-Length says.")
+        }
+        _ if ["cf-polished", "cf-bgj"].iter().any(|name| headers.value(name).is_some()) => warning(
+            "fill",
+            "Cloudflare has rewritten the body before the Worker saw it.",
+            "Turn Polish off for the origin's host name.",
+        ),
+        (Some(coding), _) if !matches!(coding, "gzip" | "identity") => warning(
+            "fill",
+            format!("A fill asks for gzip, and got {coding}."),
+            "Have the origin respect Accept-Encoding.",
+        ),
+        _ => pass(
+            "fill",
+            format!("The body's {} bytes have the coding and the length that its headers give.", whole.len()),
+        ),
     }
 }
 

@@ -3,7 +3,6 @@
 import { env } from "cloudflare:workers";
 import { count, currentObject, realNow, sleep, switches, tally, unlessAborted } from "./state.js";
 
-const CONNECTIONS = 6;
 /** How many bytes of one body may be in transit. */
 const WINDOW = 4 << 20;
 
@@ -90,7 +89,7 @@ export class Connections {
 
   async use(call, signal) {
     const turn = Promise.withResolvers();
-    if (this.#open < CONNECTIONS) {
+    if (this.#open < switches.connections) {
       this.#open += 1;
       turn.resolve();
     } else {

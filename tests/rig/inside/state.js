@@ -8,7 +8,7 @@ const realSetTimeout = setTimeout.bind(globalThis);
 
 export const switches = {
   offset: 0, frozenAt: null, dead: false, recording: false, distance: env.RIG.distance,
-  kv: "ok", cacheApi: "ok", shield: "ok", objects: {}, objectFetch: "ok",
+  kv: "ok", cacheApi: "ok", shield: "ok", objects: {}, objectFetch: "ok", connections: 6,
 };
 export const emptyTally = () => ({ counts: {}, calls: {}, rowsReadBy: {}, subrequests: 0, legs: [], messages: [] });
 export const tally = emptyTally();
