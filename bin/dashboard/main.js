@@ -46,7 +46,7 @@ async function refresh() {
   write(find("#updated"), `Updated ${answeredAt}`);
   write(find("#notice"), caveat(top.answer));
   showTraffic(top.answer);
-  showOrigins(stats.answer);
+  showOrigins(stats.answer, top.answer);
   showTables(top.answer, String(top.site), choose);
 }
 

@@ -56,10 +56,13 @@ export function showTraffic({ now, step_ms: step, timeline }) {
 /** @type {{ at: number, origins: Record<string, Gate | null> }[]} */
 let loads = [];
 
-/** @param {{ origins?: Record<string, Gate | null> }} stats */
-export function showOrigins({ origins = {} }) {
-  const now = Date.now();
+/**
+ * @param {{ origins?: Record<string, Gate | null> }} stats
+ * @param {{ now: number, step_ms: number, timeline: { at: number, ms_by_origin: Record<string, number> }[] }} top
+ */
+export function showOrigins({ origins = {} }, { now, step_ms: step, timeline }) {
   loads = [...loads.filter(({ at }) => at > now - LOAD_HISTORY), { at: now, origins }];
+  const span = { from: now - LOAD_HISTORY, to: now + 5000 };
   const cards = Object.entries(origins).map(([name, gate]) => {
     const title = element("h3", {}, name);
     if (!gate) return element("div", { class: "origin" }, title, aside("Its gate did not answer."));
@@ -67,16 +70,23 @@ export function showOrigins({ origins = {} }) {
       kind,
       points: loads.map((load) => /** @type {[number, number | null]} */ ([load.at, load.origins[name]?.[field] ?? null])),
     });
+    // With no limit in force, requests pass without telling the gate. Their time in a step, over its length, is their mean number.
+    const means = Array.from({ length: LOAD_HISTORY / step }, (_, index) => {
+      const start = (Math.floor(span.from / step) + index + 1) * step;
+      return /** @type {[number, number]} */ ([start, (timeline.find(({ at }) => at === start)?.ms_by_origin[name] ?? 0) / step]);
+    });
+    const lately = Math.max(...means.filter(([at]) => at + step > now - 2 * LATE).map(([, mean]) => mean));
+    const isFree = gate.limit === null;
     const readings = tiles([
-      // With no limit in force, requests pass without telling the gate.
-      ["In flight / limit", gate.limit === null ? "no limit" : `${count(gate.in_flight)} / ${count(gate.limit)}`, gate.in_flight >= (gate.limit ?? Infinity)],
+      ["In flight / limit", isFree ? `about ${Number(lately.toFixed(lately < 10 ? 1 : 0))} / none` : `${count(gate.in_flight)} / ${count(gate.limit ?? 0)}`, gate.in_flight >= (gate.limit ?? Infinity)],
       ["Queued", count(gate.queued), gate.queued > 0],
       ["Breaker", gate.breaker, gate.breaker !== "closed"],
     ]);
-    const lines = [line("limit", "limit"), line("waiting", "queued"), line("fetch", "in_flight")];
-    const key = element("p", { class: "aside" }, element("b", { class: "fetch" }, "In flight"), " and ", element("b", { class: "waiting" }, "queued"), ", against the dashed limit");
-    const history = lines[0].points.some(([, limit]) => limit !== null) ? [key, plot(`Load on ${name}`, lines, { from: now - LOAD_HISTORY, to: now + 5000 })] : [];
-    return element("div", { class: "origin" }, title, element("dl", { class: "tiles" }, ...readings), ...history);
+    const lines = [line("limit", "limit"), line("waiting", "queued"), isFree ? { kind: "fetch", points: means } : line("fetch", "in_flight")];
+    const against = isFree ? ", as 10 s means. The figure is the last minute's highest" : ", against the dashed limit";
+    const key = element("p", { class: "aside" }, element("b", { class: "fetch" }, "In flight"), " and ", element("b", { class: "waiting" }, "queued"), against);
+    const history = plot(`Load on ${name}`, lines, isFree ? { ...span, completeUntil: now - LATE } : span);
+    return element("div", { class: "origin" }, title, element("dl", { class: "tiles" }, ...readings), key, history);
   });
   find("#origins").replaceChildren(...(cards.length > 0 ? cards : [aside("No gate answered.")]));
 }

@@ -33,7 +33,9 @@ fn describe(top: &Top, scope: &str, now: Time) -> Value {
         if start >= since {
             totals.merge(step);
         }
-        timeline.push(json!({ "at": start.0, "totals": step }));
+        let mut origins = json!({});
+        top.occupancy(start).into_iter().for_each(|(name, ms)| origins[name] = json!(ms));
+        timeline.push(json!({ "at": start.0, "totals": step, "ms_by_origin": origins }));
     }
     let hot = tables
         .hot
@@ -53,7 +55,7 @@ fn describe(top: &Top, scope: &str, now: Time) -> Value {
             costly.iter().filter(has_cause).take(EXAMPLES).map(|row| row["path"].clone()).collect();
         advice
     };
-    // What the operator can cure comes first. A session that every guest is given is cured at the origin.
+    // What the operator can cure comes first. A token that every guest is given is cured at the origin.
     let (curable, others): (Vec<Value>, Vec<Value>) = advise(&tables.findings.heaviest())
         .into_iter()
         .map(with_paths)

@@ -177,7 +177,7 @@ pub fn count(
     let (platform, cause) = (&**runtime, failure.map(|failure| failure.cause));
     let Some(failure) = failure.filter(|_| !matches!(lookup.account, Account::Origin)) else {
         if let Account::Origin = lookup.account {
-            telemetry.count_for_origin(&lookup.rule.origin.name, cause);
+            telemetry.count_for_origin(&lookup.rule.origin.name, cause, sent, runtime.now());
         }
         return telemetry.origin_answered(platform, purpose, cause, sent, &lookup.url);
     };

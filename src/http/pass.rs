@@ -174,7 +174,12 @@ impl Passing {
             *sent,
             request.url(),
         );
-        proxy.cache.telemetry.count_for_origin(&self.rule.origin.name, failure.map(|it| it.cause));
+        proxy.cache.telemetry.count_for_origin(
+            &self.rule.origin.name,
+            failure.map(|it| it.cause),
+            *sent,
+            runtime.now(),
+        );
         let failure = failure.filter(|_| request.speaks_for_origin());
         self.permit.iter().for_each(|permit| permit.answered(runtime, failure));
     }

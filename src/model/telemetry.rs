@@ -67,9 +67,7 @@ impl Telemetry {
     pub fn page_hit(&self, now: Time, url: &str, bytes: u64) {
         self.memory_hit();
         self.spared(bytes);
-        if IS_COMPLETE && let Some(hits) = self.hits.borrow_mut().count(now) {
-            self.top.borrow_mut().requested(now, url, hits);
-        }
+        self.with_top(|top| self.hits.borrow_mut().count(top, now, url));
     }
 
     /// Counts a body that a client got with no fetch of its own.
@@ -102,8 +100,9 @@ impl Telemetry {
         add(&mut self.counts.borrow_mut(), name, count);
     }
 
-    /// Counts a request to the origin that the settings give this name.
-    pub fn count_for_origin(&self, name: &str, failed: Option<Cause>) {
+    /// Counts a request to the origin that the settings give this name, from when it was `sent` until `now`.
+    pub fn count_for_origin(&self, name: &str, failed: Option<Cause>, sent: Time, now: Time) {
+        self.with_top(|top| top.occupied(now, name, (now - sent).0.max(0) as u64));
         self.add(["origin_results", name, failed.map_or("ok", Cause::name)].join("/"), 1);
     }
 

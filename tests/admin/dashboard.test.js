@@ -8,12 +8,13 @@ import { request } from "node:http";
 import { join } from "node:path";
 import { after, test } from "node:test";
 import { launch, seriousFindings } from "../browser/browser.js";
-import { useRig } from "../rig/index.js";
-import { versioned } from "../rig/scenes.js";
+import { until, useRig } from "../rig/index.js";
+import { hold, versioned } from "../rig/scenes.js";
 import { folder, root } from "./cli.js";
-import { LONG } from "./operator.js";
+import { LONG, ask } from "./operator.js";
 
-const [rig, browser] = await Promise.all([useRig({ settings: { origin: { max_concurrency: 4 } } }), launch()]);
+const settings = { origin: { max_concurrency: 4 }, origins: { api: { url: "http://api.example.test" } }, rules: [{ path: "/api", send_to: "api" }] };
+const [rig, browser] = await Promise.all([useRig({ settings }), launch()]);
 const { url: site, port } = rig.isolates[0];
 const visit = (path, headers) => rig.fetch(path, { headers: { host: `127.0.0.1:${port}`, ...headers } });
 
@@ -89,6 +90,37 @@ test("it shows the traffic, the origin and the advice, and the keyboard alone in
   await tab.getByText(`Soft-purged ${page.path}`).waitFor();
   assert.equal((await visit(page.path)).cache.detail, "soft-purged");
   assert.deepEqual(await seriousFindings(tab), []);
+});
+
+test("an origin with no limit shows its own load too", async (t) => {
+  const api = rig.origin.on("/api", { body: "slow" });
+  const gate = hold(api);
+  await rig.freeze(t);
+  const replies = Array.from({ length: 10 }, () => rig.fetch("/api", { method: "POST" }));
+  await gate.reached(10);
+  await rig.advance(2000);
+  gate.open();
+  await Promise.all(replies);
+  const card = (await open(t)).locator(".origin", { hasText: "api" });
+  assert.match(await card.innerText(), /In flight \/ limit\s+about 2 \/ none/);
+  assert.match(await card.getByRole("img").getAttribute("aria-label"), /the peak is 2$/);
+});
+
+test("in an incident it shows the full gate and its queue, and then the failures, the refusals and the breaker", async (t) => {
+  const broken = rig.origin.on("/broken/*", { status: 503 });
+  const gate = hold(broken);
+  const replies = Array.from({ length: 24 }, (_, i) => visit(`/broken/${i}`));
+  await gate.reached(4);
+  let stats;
+  await until(async () => (stats = await ask(rig, "stats")).origins.origin.queued === 20);
+  gate.open();
+  await Promise.all(replies);
+  const { origins } = await ask(rig, "stats");
+  // The queue lasts 2 s and the open breaker 1 s, which a browser may need to start. So it is shown them as they were.
+  const answer = { origins: { origin: { ...stats.origins.origin, breaker: origins.origin.breaker } } };
+  const tab = await open(t, { prepare: (tab) => tab.route("**/api/stats", (route) => route.fulfill({ json: { answer } })) });
+  assert.match(await tab.locator("#origins").innerText(), /In flight \/ limit\s+4 \/ 4\s+Queued\s+20\s+Breaker\s+open/);
+  assert.match(await tab.locator("#readings").innerText(), /Origin latency\s+[\d.]+ m?s\s+Origin failures\s+[1-9]\d*\s+Refused\s+[1-9]/);
 });
 
 test("on a phone, visitors' text stays text, and late figures and a silent site are named", async (t) => {

@@ -36,6 +36,7 @@ const FAULTS = [
   [{ ...MAX_AGE, vary: "Cookie" }, () => "", cookie("_ga=#; banner=#"), 'ignore_cookies = ["...", "banner"]'],
   [{ ...MAX_AGE, vary: "Accept-Encoding, User-Agent" }, () => "", (i) => ({ headers: { "user-agent": `visitor${i}` } }), 'ignore_vary = ["...", "user-agent"]'],
   [{ ...MAX_AGE, "set-cookie": "bucket=visitor" }, () => "", undefined, 'drop_set_cookies = ["...", "bucket"]'],
+  [{ ...MAX_AGE, "set-cookie": "connect.sid=visitor" }, () => "", undefined, 'drop_set_cookies = ["...", "connect.sid"]'],
   [MAX_AGE, () => "", () => ({ headers: { authorization: "Bearer visitor" } }), 'key_headers = ["...", "authorization"]'],
   [{ "cache-control": "public, max-age=0" }, () => "", undefined, 'force_ttl = "1m"'],
 ];
@@ -60,12 +61,12 @@ test("the hottest URLs and the costliest paths are the whole fleet's, survive an
   assert.equal((await ask(rig, "stats")).spared_bytes, 29_000);
 });
 
-test("what looks like a session, or would be a pattern that covers one, is never in a setting", async () => {
+test("what looks like a session, or would be a pattern that covers one, is never ignored, and no CSRF token is dropped", async () => {
   await forget();
   const page = rig.origin.page({ headers: { ...MAX_AGE, vary: "Cookie" } });
   const names = ["sid", "PHPSESSID", "csrftoken", "wordpress_logged_in_5d41402abc4b2a76b9719d911017c592", "s*", "*", 'a","sid'];
   for (const name of names) await send(2, () => page.path, cookie(`${name}=#; banner=#`));
-  const sets = rig.origin.page({ headers: { ...MAX_AGE, "set-cookie": ["seen=1", "connect.sid=1"] } });
+  const sets = rig.origin.page({ headers: { ...MAX_AGE, "set-cookie": ["seen=1", "connect.sid=1", "XSRF-TOKEN=1"] } });
   await send(2, () => sets.path);
   await send(2, (i) => `${page.path}?session_id=${i}&access_token=${i}&q=${i}`);
   const { advice, costly } = await top();

@@ -168,6 +168,9 @@ pub struct Top {
     minutes: Periods<Tables>,
     #[cfg_attr(all(feature = "demo", not(feature = "workers")), serde(skip))]
     steps: Periods<Totals>,
+    /// Each origin's milliseconds, by step.
+    #[cfg_attr(all(feature = "demo", not(feature = "workers")), serde(skip))]
+    origins: Periods<Sketch<String, u64, 64>>,
 }
 
 impl Top {
@@ -196,6 +199,18 @@ impl Top {
         self.tables_at(at).into_iter().for_each(|tables| tables.costly.add(masks::path(url), cost()));
     }
 
+    /// Counts the time for which a request was at the origin called `name`.
+    pub fn occupied(&mut self, at: Time, name: &str, ms: u64) {
+        period(&mut self.origins, at, STEP, TABLE_SPAN)
+            .into_iter()
+            .for_each(|step| step.add(name.into(), ms));
+    }
+
+    /// Each origin's time in the step that begins at `start`. Over [`STEP`], that is its mean of requests in flight.
+    pub fn occupancy(&self, start: Time) -> Vec<(&String, &u64)> {
+        self.origins.iter().find(|(at, _)| *at == start).map_or(Vec::new(), |(_, step)| step.heaviest())
+    }
+
     /// Notes why a request for `url` went to the origin.
     pub fn explain(&mut self, at: Time, url: &str, findings: Vec<Finding>) {
         let Some(tables) = self.tables_at(at).filter(|_| !findings.is_empty()) else { return };
@@ -215,6 +230,9 @@ impl Top {
             }
         }
         other.steps.into_iter().for_each(|(at, totals)| self.total(at, totals));
+        for (at, step) in &other.origins {
+            step.heaviest().into_iter().for_each(|(name, ms)| self.occupied(*at, name, *ms));
+        }
     }
 
     /// When the tables start: at the whole minute [`TABLE_SPAN`] or a little more before `now`.

@@ -1,43 +1,69 @@
-//! Chooses the hits that are counted by URL, so that a busy isolate's other hits cost only an addition.
+//! Chooses the hits that are counted by URL, so that the others cost only a comparison and an addition.
+//!
+//! Masking a URL and finding its row takes up to a twentieth of a hit's time. So hits on the URL that was chosen last
+//! are added up here, and of the others one in four is chosen at first, and fewer as the traffic grows.
 
-use super::{Top, Totals};
+use super::{STEP, Top, Totals};
 use crate::platform::Time;
 
-/// This many hits of each report are all chosen. After them, ever fewer are.
-const EXACT: u64 = 256;
-const LONGEST_GAP: u64 = 128;
+/// The longest gap between chosen hits, at first and at most.
+const GAPS: (u64, u64) = (7, 128);
+/// It grows by one with each so many hits.
+const GROWTH: u64 = 256;
 
 pub(in crate::model) struct Sampler {
-    seen: u64,
-    /// Hits since the last one chosen.
+    /// The URL that was chosen last, and the hits that it stands for.
+    url: String,
+    hits: u64,
+    /// Hits on other URLs since then, and how many it takes for one to be chosen.
     pending: u64,
     gap: u64,
-    last: Time,
+    seen: u64,
+    /// The start of the timeline's step that all these hits are in.
+    step: Time,
     /// Gaps of one length could fall in step with the traffic. They need not differ from isolate to isolate.
     random: fastrand::Rng,
 }
 
 impl Default for Sampler {
     fn default() -> Sampler {
-        Sampler { seen: 0, pending: 0, gap: 0, last: Time::default(), random: fastrand::Rng::with_seed(1) }
+        let (url, hits, pending, gap, seen, step) = Default::default();
+        Sampler { url, hits, pending, gap, seen, step, random: fastrand::Rng::with_seed(1) }
     }
 }
 
 impl Sampler {
-    /// Counts a hit. If it is chosen, gives the number of hits that it stands for.
-    pub(in crate::model) fn count(&mut self, now: Time) -> Option<u64> {
-        (self.pending, self.last) = (self.pending + 1, now);
-        (self.pending >= self.gap).then(|| {
-            self.seen += self.pending;
-            self.gap = self.random.u64(1..=(1 + self.seen / EXACT).min(LONGEST_GAP));
-            std::mem::take(&mut self.pending)
-        })
+    /// Counts a hit on `url`.
+    pub(in crate::model) fn count(&mut self, top: &mut Top, now: Time, url: &str) {
+        if now >= self.step + STEP {
+            self.flush(top);
+            self.step = Time(now.0 - now.0.rem_euclid(STEP.0));
+        }
+        if url == self.url {
+            self.hits += 1;
+            return;
+        }
+        self.pending += 1;
+        if self.pending >= self.gap {
+            self.hand_over(top);
+            self.url.push_str(url);
+            (self.hits, self.seen) = (self.pending, self.seen + self.pending);
+            (self.pending, self.gap) = (0, self.random.u64(1..=(GAPS.0 + self.seen / GROWTH).min(GAPS.1)));
+        }
     }
 
-    /// Adds the hits that no chosen one stands for to the totals, and starts again.
+    fn hand_over(&mut self, top: &mut Top) {
+        if self.hits > 0 {
+            top.requested(self.step, &self.url, std::mem::take(&mut self.hits));
+        }
+        self.url.clear();
+    }
+
+    /// Adds everything to `top`, and starts again. Hits that no chosen one stands for go only into the totals.
     pub(in crate::model) fn flush(&mut self, top: &mut Top) {
+        self.hand_over(top);
         if self.pending > 0 {
-            top.total(self.last, Totals { requests: self.pending, ..Totals::default() });
+            top.total(self.step, Totals { requests: self.pending, ..Totals::default() });
         }
         (self.seen, self.pending, self.gap) = (0, 0, 0);
     }

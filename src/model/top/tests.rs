@@ -89,3 +89,17 @@ fn sampled_hits_add_up_exactly_and_keep_their_shares_under_periodic_traffic() {
     let shares: Vec<_> = hottest(&top, NOW).iter().map(|(_, count)| (count + 2500) / 5000).collect();
     assert_eq!(shares, [15, 5]);
 }
+
+#[test]
+fn few_hits_are_counted_by_url_even_in_a_quiet_isolate_and_each_falls_in_its_own_step() {
+    let telemetry = Telemetry::default();
+    for hit in 0..60 {
+        telemetry.page_hit(NOW, &format!("https://a.test/{hit}"), 1);
+    }
+    (0..20).for_each(|second| telemetry.page_hit(NOW + STEP + Span::secs(second), "https://a.test/hot", 1));
+    let top = telemetry.take_top();
+    assert_eq!(top.timeline(NOW).map(|(_, totals)| totals.requests).collect::<Vec<_>>(), [60, 10, 10]);
+    let rows = hottest(&top, NOW);
+    assert_eq!(rows[0], ("a.test/hot".into(), 20));
+    assert!((10..=20).contains(&(rows.len() - 1)), "{} of 60 were chosen", rows.len() - 1);
+}
