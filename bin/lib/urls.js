@@ -12,7 +12,8 @@ export const URLS_OPTIONS = { file: TEXTS, column: TEXT, lines: FLAG };
 export const URLS_HELP = `  URL            a whole URL, or a path such as /pricing
   --file FILE    a list with one URL a line, or a CSV file; - or a pipe is
                  standard input
-  --column NAME  the CSV column with the URLs, by its title or its number
+  --column NAME  the CSV column with the URLs, by its title or its number; by
+                 default one titled url, address, page, path, link or loc
   --lines        each line is one URL, whatever commas it holds`;
 
 /**

@@ -1,11 +1,11 @@
-// Holds the Worker to the scores and the expected misses in docs/http.md.
+// Holds the Worker to the scores in docs/http.md and the expected misses in misses.md.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { published, runSuite, score, tests } from "./suite.js";
 
-const page = readFileSync(new URL("../../docs/http.md", import.meta.url), "utf8");
+const page = ["../../docs/http.md", "misses.md"].map((path) => readFileSync(new URL(path, import.meta.url), "utf8")).join("");
 /** The rows of the table under a heading, as lists of cells. */
 const table = (heading) =>
   page
@@ -35,7 +35,7 @@ test("the table of scores is true", (t) => {
   const { required, optimal } = score(ours.results);
   t.diagnostic(`of ${required.total} required and ${optimal.total} optimal tests (and ignoring dependencies):`);
   for (const [name, ...cells] of rows) t.diagnostic(`${name}: ${cells[0]} and ${cells[1]} (${cells[2]} and ${cells[3]})`);
-  assert.deepEqual(table("Scores").toSorted(), rows.toSorted());
+  assert.deepEqual(table("Conformance").toSorted(), rows.toSorted());
 });
 
 test("Herdgate passes more required and more optimal tests than each proxy, among those that the proxy ran", () => {

@@ -18,7 +18,7 @@ export function block(title, language) {
 export async function recipe(title) {
   const folder = mkdtempSync(join(tmpdir(), "herdgate-recipe-"));
   try {
-    writeFileSync(join(folder, "wrangler.toml"), block(title, "toml"));
+    writeFileSync(join(folder, "wrangler.toml"), `[vars.HERDGATE]\n${block(title, "toml")}`);
     return (await readDevVars(join(folder, "wrangler.toml"))).HERDGATE;
   } finally {
     rmSync(folder, { recursive: true });

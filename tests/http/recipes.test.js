@@ -8,6 +8,14 @@ import { recipe, titles } from "./recipe.js";
 const rig = await useRig({ isolates: 4 });
 
 const CHECKS = {
+  async "A site with no sign-in"() {
+    for (const headers of [{}, { "cache-control": "no-cache" }]) {
+      const page = rig.origin.page({ headers });
+      for (const i of [1, 2, 3]) await visit(rig, `${page.path}?utm_source=${i}`, { cookie: `banner=${i}` });
+      assert.equal(page.calls.length, 1);
+    }
+  },
+
   async WordPress() {
     const site = rig.origin.on("/*", ({ headers, n }) => ({ body: `${n}${/logged_in|cart/.test(headers.cookie) ? " personal" : ""}` }));
     const text = async (path, cookie) => (await visit(rig, path, cookie && { cookie })).text;

@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
+import { JSONC, TOML } from "../../bin/lib/edit.js";
 import { checkVars } from "../../bin/lib/settings.js";
 import { useRig } from "../rig/index.js";
 import { versioned } from "../rig/scenes.js";
@@ -26,4 +28,12 @@ test("taking force_ttl away ends what it stored, in every tier, and spares other
   assert.deepEqual([...(await both()), ...(await both())], ["v1", "v1", "v1", "v1"]);
   await rig.redeploy({ settings: { ...MISTAKEN, rules: [] } });
   assert.deepEqual(await both(), ["v2", "v1"]);
+});
+
+test("the manual's example is the same, and valid, in TOML and in JSONC", async () => {
+  const manual = readFileSync(new URL("../../docs/settings.md", import.meta.url), "utf8");
+  const block = (language) => manual.split(`\`\`\`${language}\n`)[1].split("```")[0];
+  const { vars } = JSONC.parse(`{${block("jsonc")}}`);
+  assert.equal(JSON.stringify(vars), JSON.stringify(TOML.parse(block("toml")).vars));
+  assert.deepEqual(await checkVars(vars, "the manual"), []);
 });

@@ -52,7 +52,7 @@ export const greeted = (text) => /Hello (\w+)/.exec(text)?.[1];
 
 /**
  * The test that every site has. Each visitor views two of `pages`, the first through a campaign link, on a cold cache.
- * Meanwhile each member, signed in by `signIn(page, name)` in a browser, and a guest view `personal` pages.
+ * Meanwhile each member, signed in by `signIn(page, name)` in a browser, and a guest view `personal` pages. With no `signIn` there are no members.
  * `request` turns a page and a query into a request, and `readerOf` says whom an answer was made for.
  * `suggestion` is what `top` must advise first when the site has no settings.
  */
@@ -67,10 +67,10 @@ export function testCrowd(herdgate, newVisitor, { pages, personal = pages, signI
     assert.partialDeepStrictEqual((await ask(rig, "top")).advice[0], suggestion);
   });
 
-  test(`${VISITORS} visitors get 95% of their pages from the cache, and two members and a guest only their own`, async (t) => {
+  test(`${VISITORS} visitors get 95% of their pages from the cache${signIn ? ", and two members and a guest only their own" : ""}`, async (t) => {
     const { rig, site } = herdgate;
     const watched = { guest: new Visitor(1, tagCookies(1)) };
-    for (const [i, name] of MEMBERS.entries()) {
+    for (const [i, name] of signIn ? MEMBERS.entries() : []) {
       const page = await newVisitor(t);
       await signIn(page, name);
       const cookies = (await page.context().cookies(site)).map((cookie) => `${cookie.name}=${cookie.value}`);
@@ -104,7 +104,7 @@ export function testCrowd(herdgate, newVisitor, { pages, personal = pages, signI
     const { fetches } = await rig.counts();
     const missed = views.filter(({ cache }) => !cache.hit && !cache.collapsed);
     const rate = 1 - missed.length / views.length;
-    t.diagnostic(`${(rate * 100).toFixed(1)}% of ${views.length} views from the cache; ${fetches} fetches, with ${watchedViews} views by the three`);
+    t.diagnostic(`${(rate * 100).toFixed(1)}% of ${views.length} views from the cache; ${fetches} fetches, with ${watchedViews} views by the watched`);
     assert.deepEqual(tally(wrong, String), {});
     assert.ok(rate >= 0.95, JSON.stringify(tally(missed, ({ headers }) => headers["cache-status"])));
     assert.ok(fetches - watchedViews <= 0.05 * views.length, `${fetches} fetches`);

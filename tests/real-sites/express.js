@@ -3,8 +3,9 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { test } from "node:test";
+import { TOML } from "../../bin/lib/edit.js";
 import { recipe } from "../http/recipe.js";
-import { range } from "../admin/operator.js";
+import { ask, range } from "../admin/operator.js";
 import { checkout } from "../tooling/checkout.js";
 import { MEMBERS, greeted, testCrowd } from "./crowd.js";
 import { APPS, freePort, installApps, serve, useBrowser, useHerdgate } from "./servers.js";
@@ -28,7 +29,25 @@ async function open(page, url) {
   return { reader: greeted(await page.innerText("h1")), cache };
 }
 
-testCrowd(herdgate, newVisitor, { pages: ["/", "/news", ...range(6, (i) => `/products/${i}`)], signIn, suggestion: { cause: "set-session", names: ["connect.sid"] } });
+testCrowd(herdgate, newVisitor, { pages: ["/", "/news", ...range(6, (i) => `/products/${i}`)], signIn, suggestion: { setting: 'drop_set_cookies = ["...", "connect.sid"]' } });
+
+test("taking top's first suggestion twice, with the rule that its risk asks for, caches guests' pages and keeps members' their own", async (t) => {
+  const { rig } = await useHerdgate(port, {});
+  const settings = { rules: [{ path: "/login", bypass: true }] };
+  const crowd = () => Promise.all(range(8, () => rig.fetch("/products/1")));
+  for (let round = 0; round < 2; round++) {
+    await crowd();
+    await rig.settle();
+    Object.assign(settings, TOML.parse((await ask(rig, "top")).advice[0].setting));
+    await rig.redeploy({ settings });
+    await rig.advance(6 * 60_000);
+  }
+  assert.equal((await crowd()).filter(({ cache }) => !cache.hit && !cache.collapsed).length, 1, JSON.stringify(settings));
+  const [guest, ann, site] = [await newVisitor(t), await newVisitor(t), `http://localhost:${(await rig.miniflare.ready).port}`];
+  await guest.goto(site);
+  await signIn(ann, "ann", site);
+  assert.deepEqual([(await open(ann, site)).reader, (await open(guest, site)).reader], ["ann", "guest"]);
+});
 
 test("a member gets their own page and the shared style sheet, and cached pages again after signing out", async (t) => {
   const { site } = herdgate;

@@ -1,11 +1,13 @@
-// nginx serving static files, through Herdgate with default settings.
+// nginx serving static files, through Herdgate with default settings, and with a recipe where nginx gives no lifetime.
 
 import assert from "node:assert/strict";
 import { mkdirSync, readFileSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { test } from "node:test";
+import { describe, test } from "node:test";
 import { TEXT, asLabelled } from "../http/common.js";
+import { recipe } from "../http/recipe.js";
 import { sleep, until } from "../rig/index.js";
+import { testCrowd } from "./crowd.js";
 import { folder, freePort, serve, useBrowser, useHerdgate } from "./servers.js";
 
 /** A silent WAV file at 176,400 bytes a second. */
@@ -19,7 +21,9 @@ function wav(seconds) {
   return file;
 }
 
+const PAGES = Array.from({ length: 8 }, (_, i) => `/page-${i}.html`);
 const FILES = {
+  ...Object.fromEntries(PAGES.map((path) => [path, `<!doctype html><h1>Hello guest</h1><p>${TEXT}`])),
   "index.html": `<!doctype html><link rel=stylesheet href=style.css><h1>Plain</h1><p>${TEXT}<script src=app.js></script>`,
   "style.css": `h1 { color: rgb(1, 2, 3) } /* ${TEXT} */`,
   "app.js": `document.querySelector("h1").textContent = "Scripted"; // ${TEXT}`,
@@ -34,7 +38,7 @@ for (const [name, contents] of Object.entries(FILES)) {
   utimesSync(join(folder, "www", name), 1e9, 1e9);
 }
 
-const port = await freePort();
+const [port, silent, noCache] = [await freePort(), await freePort(), await freePort()];
 const temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((kind) => `${kind}_temp_path tmp;`);
 writeFileSync(
   join(folder, "nginx.conf"),
@@ -46,11 +50,22 @@ writeFileSync(
     access_log access.log brief;
     gzip on; gzip_vary on; gzip_types text/css text/javascript text/plain;
     server { listen 127.0.0.1:${port}; root www; expires 1h; location = /brief.txt { expires 2s; } }
+    server { listen 127.0.0.1:${silent}; root www; }
+    server { listen 127.0.0.1:${noCache}; root www; add_header Cache-Control no-cache; }
   }`,
 );
 await serve("nginx", ["-p", folder, "-c", "nginx.conf", "-e", "stderr"], port);
 const { rig, site } = await useHerdgate(port);
 const newVisitor = await useBrowser();
+
+const settings = await recipe("A site with no sign-in");
+const CROWDED = [
+  ["states no lifetime", await useHerdgate(silent, settings), 'ttl = "5m"'],
+  ["says no-cache", await useHerdgate(noCache, settings), 'force_ttl = "1m"'],
+];
+for (const [what, herdgate, setting] of CROWDED) {
+  describe(`a site that ${what}`, () => testCrowd(herdgate, newVisitor, { pages: PAGES, suggestion: { setting } }));
+}
 
 /** What nginx has answered for a path, as "status range". */
 const logged = (path) =>
