@@ -107,6 +107,8 @@ test("an origin with no limit shows its own load too", async (t) => {
 });
 
 test("in an incident it shows the full gate and its queue, and then the failures, the refusals and the breaker", async (t) => {
+  // While other routes are in use, one that does not answer gets only half of the slots.
+  await rig.advance(61_000);
   const broken = rig.origin.on("/broken/*", { status: 503 });
   const gate = hold(broken);
   const replies = Array.from({ length: 24 }, (_, i) => visit(`/broken/${i}`));
@@ -116,7 +118,7 @@ test("in an incident it shows the full gate and its queue, and then the failures
   gate.open();
   await Promise.all(replies);
   const { origins } = await ask(rig, "stats");
-  // The queue lasts 2 s and the open breaker 1 s, which a browser may need to start. So it is shown them as they were.
+  // A queue does not last as long as a browser takes to start, so the page is shown the gate as it was.
   const answer = { origins: { origin: { ...stats.origins.origin, breaker: origins.origin.breaker } } };
   const tab = await open(t, { prepare: (tab) => tab.route("**/api/stats", (route) => route.fulfill({ json: { answer } })) });
   assert.match(await tab.locator("#origins").innerText(), /In flight \/ limit\s+4 \/ 4\s+Queued\s+20\s+Breaker\s+open/);

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { test } from "node:test";
-import { brotliCompressSync, gzipSync } from "node:zlib";
+import { gzipSync } from "node:zlib";
 import { useRig } from "../rig/index.js";
 import { herdgate } from "./cli.js";
 import { ask } from "./operator.js";
@@ -94,7 +94,7 @@ test("a body that is not the gzip that it claims, is polished, has a coding that
   const cases = [
     [{ headers: { "content-encoding": "gzip" }, body: "plain" }, "failure", /labelled gzip, and is not/],
     [{ headers: { "cf-polished": "origSize=9" }, body: "small" }, "warning", /Polish/],
-    [{ headers: { "content-encoding": "br" }, body: brotliCompressSync("home") }, "warning", /got br/],
+    [{ headers: { "content-encoding": "compress" }, body: "packed" }, "warning", /got compress/],
     [({ response }) => void response.writeHead(200, { "content-length": 9 }).write("a", () => response.destroy()), "failure", /broke off/],
   ];
   for (const [script, status, words] of cases) {
