@@ -3,6 +3,7 @@
 import { availableParallelism, cpus, type } from "node:os";
 import { buildWorker } from "../scripts/lib/build.js";
 import { Failure } from "../scripts/lib/process.js";
+import { flood } from "./crowd/flood.js";
 import { crowd } from "./crowd/index.js";
 import { distance } from "./distance.js";
 import { files } from "./files.js";
@@ -14,7 +15,7 @@ import { bypass, hits, kinds } from "./throughput.js";
 import { values } from "./values.js";
 
 /** @type {Record<string, () => Promise<import("./report.js").Table | import("./report.js").Table[]>>} */
-const PARTS = { crowd, distance, hits, kinds, bypass, miss, files, fleet, tail, budget, operations, values, startup };
+const PARTS = { crowd, flood, distance, hits, kinds, bypass, miss, files, fleet, tail, budget, operations, values, startup };
 
 try {
   const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);

@@ -7,10 +7,15 @@ import { setTimeout as sleep } from "node:timers/promises";
 export const WORKERS = 10;
 /** What one request takes while a worker is free. */
 export const WORK_MS = 160;
-/** With this many requests beyond its workers, half of its effort is lost. */
-const THRASH = 50;
-/** Beyond this many at once, it answers 503. */
-const MOST = 100;
+
+/**
+ * @typedef {object} Capacity
+ * @property {number} workers
+ * @property {number} most Beyond this many requests at once, it answers 503.
+ * @property {number} [thrash] With this many requests beyond its workers, half of its effort is lost.
+ * @property {boolean} [isInTurn] Whether those requests queue. Otherwise all share the workers.
+ */
+
 export const FILE = Buffer.alloc(12 << 20, "0123456789");
 const FILLER = "<p>The quick brown fox jumps over the lazy dog.</p>\n".repeat(200);
 
@@ -25,11 +30,16 @@ export class Shop {
   /** @type {NodeJS.Timeout | undefined} */
   #timer;
   #distance;
+  #capacity;
   #server = createServer((request, response) => void this.#answer(request.resume(), response));
 
-  /** @param {number} distance The one-way delay to whoever calls it, in ms. */
-  constructor(distance) {
+  /**
+   * @param {number} distance The one-way delay to whoever calls it, in ms.
+   * @param {Capacity} capacity
+   */
+  constructor(distance, capacity = { workers: WORKERS, thrash: 50, most: 100 }) {
     this.#distance = distance;
+    this.#capacity = capacity;
   }
 
   async listen() {
@@ -45,8 +55,9 @@ export class Shop {
 
   /** Milliseconds of work that each request gets done in one millisecond. */
   get #speed() {
-    const excess = Math.max(0, this.#jobs.size - WORKERS);
-    return WORKERS / (WORKERS + excess) / (1 + excess / THRASH);
+    const { workers, thrash = Infinity, isInTurn } = this.#capacity;
+    const excess = isInTurn ? 0 : Math.max(0, this.#jobs.size - workers);
+    return workers / (workers + excess) / (1 + excess / thrash);
   }
 
   /**
@@ -56,7 +67,7 @@ export class Shop {
   #work(done) {
     const progress = (performance.now() - this.#updated) * this.#speed;
     this.#updated = performance.now();
-    for (const job of this.#jobs) {
+    for (const job of [...this.#jobs].slice(0, this.#capacity.isInTurn ? this.#capacity.workers : undefined)) {
       if ((job.left -= progress) <= 0) job.done(this.#jobs.delete(job));
     }
     if (done) this.#jobs.add({ left: WORK_MS, done });
@@ -76,7 +87,7 @@ export class Shop {
     if (this.#distance) await sleep(this.#distance);
     this.requests += 1;
     const { edition } = this;
-    const refused = this.#jobs.size >= MOST;
+    const refused = this.#jobs.size >= this.#capacity.most;
     if (!refused) await new Promise((done) => this.#work(done));
     if (this.#distance) await sleep(this.#distance);
 
