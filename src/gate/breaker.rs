@@ -152,14 +152,18 @@ impl Breaker {
 mod tests {
     use super::*;
 
-    const ANSWERED: Event = Event::Answered { latency: Span(1), stretch: 0.0, timely: true, trusted: true };
+    const ANSWERED: Event = Event::Answered { latency: Span(1), timely: true, trusted: true };
 
     fn flow(route: Key, client: Key) -> Flow {
-        Flow { rank: 0, section: 0, route, client }
+        Flow { rank: 0, section: 0, route, client, sharers: 0 }
     }
 
     fn record(breaker: &mut Breaker, route: Key, url: Key, event: Event, now: i64) {
-        breaker.record(&Sample { flow: flow(route, 7), url, age: Span::ZERO, event }, 100, Time(now));
+        breaker.record(
+            &Sample { flow: flow(route, 7), url, place: None, age: Span::ZERO, event },
+            100,
+            Time(now),
+        );
     }
 
     fn after(urls: &[Key], event: Event) -> Breaker {
@@ -172,6 +176,17 @@ mod tests {
     fn one_failing_url_does_not_open_it_but_one_hanging_url_does() {
         assert!(after(&[1; 50], Event::Failed(None)).suspects().is_none());
         assert!(after(&[1; 5], Event::Hung).suspects().is_some());
+    }
+
+    #[test]
+    fn failures_more_than_a_minute_apart_do_not_add_up() {
+        for (apart, opens) in [(60_000, true), (60_001, false)] {
+            for event in [Event::Failed(None), Event::Hung] {
+                let mut breaker = Breaker::default();
+                (0..5).for_each(|url| record(&mut breaker, 1, url, event, i64::from(url) * apart));
+                assert_eq!(breaker.suspects().is_some(), opens, "{event:?}, {apart} ms apart");
+            }
+        }
     }
 
     #[test]

@@ -4,7 +4,7 @@ use super::{
     LEASE, LONG_WAIT, RENEW, SHORT_WAIT,
     breaker::{Breaker, RAMP_STEP},
     fair::{Flow, Key, Shares, reserve},
-    limit::{AutoLimit, Load},
+    limit::{ALARM, AutoLimit, Load},
     message::{Event, Limits, Loan, Orders, RECENT, Report, Run, State},
     rate::Meter,
     stuck::{self, Answers},
@@ -18,6 +18,8 @@ const GAP_PER_GATE: i64 = 3;
 const BURST: Span = Span::secs(5);
 /// How long a request may wait for a limit that is only being tried.
 const TRIAL_WAIT: Span = Span::secs(20);
+/// A request is overdue after twice the mean latency, and no sooner than this.
+const OVERDUE: Span = Span(250);
 /// A request that goes ahead of others should get its slot within this long.
 const PROMPT: Span = Span(100);
 
@@ -106,7 +108,7 @@ impl Budget {
             }
             if self.limits.breaker {
                 self.breaker.record(&sample, slots, now);
-                self.auto.record(&sample, Span(self.latency as i64), now);
+                self.auto.record(report.gate, &sample, Span(self.latency as i64), now);
             }
         }
         let until = now + LEASE + self.gap();
@@ -170,9 +172,15 @@ impl Budget {
 
     fn load(&self, now: Time) -> Load {
         let mut load = Load { lent: self.lent(), latency: Span(self.latency as i64), ..Load::default() };
-        for Account { report, .. } in &self.accounts {
-            load.backlog += report.running.iter().filter(|run| !run.has_slot).count() as u32;
-            load.calm += report.calm;
+        let overdue_after = load.latency.times(2.0).max(OVERDUE);
+        for account in &self.accounts {
+            let backlog = account.runs().filter(|(run, _)| !run.has_slot);
+            let overdue = backlog
+                .clone()
+                .filter(|(run, start)| run.age > overdue_after && *start > self.auto.timely_since);
+            load.calm += account.report.calm;
+            load.backlog += backlog.count() as u32;
+            load.overdue += overdue.take(ALARM).count() as u32;
         }
         let used =
             self.accounts.iter().flat_map(Account::runs).filter(|(run, _)| run.has_slot).count() as u32;
@@ -246,9 +254,12 @@ impl Budget {
     /// Whether the gate's call is better held than answered: it has waiters, and nothing to tell them yet.
     pub(super) fn keeps_waiting(&self, gate: u64, now: Time) -> bool {
         let Ok(account) = self.find(gate).map(|index| &self.accounts[index]) else { return false };
+        // A gate in doubt stays on the line, so that it hears at once if a limit comes.
+        if !self.is_limited(now) {
+            return account.report.queued == 0 && account.report.running.iter().any(|run| !run.has_slot);
+        }
         let has_hope = |flow| self.breaker.suspects().is_none_or(|suspects| !suspects.include(flow));
         account.granted == account.report.granted
-            && self.is_limited(now)
             && self.next_start() <= now + BURST
             && account.front().iter().any(has_hope)
     }
@@ -316,7 +327,6 @@ impl Budget {
         };
         Orders {
             limited: self.is_limited(now),
-            is_tuning: self.auto.limit().is_some(),
             patience,
             retry_after: Span::secs((next - now).max(SHORT_WAIT).ceil_secs()),
             stuck: self.stuck.iter().copied().filter(|key| !is_due(key)).collect(),

@@ -6,10 +6,11 @@
 
 use super::{
     Claim, Keeper, LEASE, LONG_WAIT, RENEW, SHORT_WAIT,
-    door::{Door, Entrant, Ticket},
+    door::Door,
     fair::{Flow, key},
     line::{Line, SILENCE},
     message::{Answer, Limits, Reply, Request, State},
+    queue::{Entrant, Ticket},
 };
 use crate::{
     model::{Cause, Failure, Region, Telemetry},
@@ -191,6 +192,11 @@ impl Gate {
             _ => return Err(Failure::new(Cause::OverBudget).retry_after(SHORT_WAIT)),
         }
         Ok(())
+    }
+
+    /// Says that one more caller waits for the answer to `url`, which moves it up the queue.
+    pub fn share(&self, url: &str) {
+        self.door.borrow_mut().share(key(url));
     }
 
     /// Whether anyone is waiting for a permit from this gate itself.

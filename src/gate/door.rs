@@ -2,8 +2,11 @@
 
 use super::{
     LEASE, LONG_WAIT, RENEW, SHORT_WAIT,
-    fair::{Flow, Key, Shares},
+    fair::{Key, Shares},
+    line::News,
     message::{Event, Limits, Loan, Orders, RECENT, Report, Run, Sample},
+    queue::{Entrant, Order, Queue, Ticket},
+    route::Place,
     watch::{Pending, Watch},
 };
 use crate::{
@@ -12,10 +15,6 @@ use crate::{
 };
 use std::collections::VecDeque;
 
-/// The most requests that wait at one gate.
-const QUEUE: usize = 4096;
-/// How many of them a report names.
-const FRONT: usize = 32;
 /// The most samples in a report, with and without a limit in force.
 const SAMPLES: (usize, usize) = (512, 32);
 /// How often running requests are checked for being late.
@@ -27,18 +26,8 @@ const UPLOAD: Span = Span::secs(1);
 /// So many starts in a second make a gate steady.
 const STEADY: u32 = 3;
 
-/// Names one request. Later ones have higher numbers.
-pub(super) type Ticket = u64;
-
-/// A request, as the gate knows it.
-#[derive(Clone, Copy)]
-pub(super) struct Entrant {
-    pub(super) ticket: Ticket,
-    pub(super) flow: Flow,
-    pub(super) url: Key,
-    /// When it came, and once it runs, when it set out.
-    pub(super) since: Time,
-}
+/// Who may go, and who is refused.
+type Decisions = Vec<(Ticket, Result<(), Failure>)>;
 
 struct Running {
     entrant: Entrant,
@@ -46,15 +35,6 @@ struct Running {
     pending: Option<Pending>,
     /// When an upload must give its slot back.
     until: Option<Time>,
-}
-
-/// How soon the keeper should hear from a gate.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum News {
-    #[default]
-    None,
-    Routine,
-    Urgent,
 }
 
 /// How much a gate has used its slots in one second.
@@ -69,13 +49,12 @@ struct Usage {
 pub(super) struct Door {
     limits: Limits,
     timeout: Span,
-    /// Both are in the order of their tickets.
-    waiting: Vec<Entrant>,
+    queue: Queue,
+    /// In the order of their tickets.
     running: Vec<Running>,
     pub(super) loan: Loan,
     orders: Orders,
     heard: Time,
-
     /// When the report that was last answered had been sent.
     reported: Time,
     returned: u64,
@@ -88,9 +67,6 @@ pub(super) struct Door {
     watch: Watch,
     samples: VecDeque<(Sample, Time)>,
     next_check: Time,
-    /// Until then the queue is taken to be a standing one, and the newest go first: the oldest would only be
-    /// served late, and make all behind them late.
-    standing_until: Time,
     news: News,
 }
 
@@ -118,7 +94,7 @@ impl Door {
         let now = entrant.since;
         self.check(now);
         let may_go = if self.is_limited(now) {
-            self.waiting.is_empty()
+            self.queue.is_empty()
                 && self.used < self.held().min(self.keep(now))
                 && !entrant.flow.is_in(&self.orders.stuck)
                 && self.watch.is_answering(&entrant.flow, now)
@@ -150,10 +126,15 @@ impl Door {
     /// Puts `entrant` in the queue.
     pub(super) fn join(&mut self, entrant: Entrant) {
         // One more in a long queue of its like changes nothing that the keeper would do.
-        let alike = |it: &&Entrant| (it.flow.rank, it.flow.route) == (entrant.flow.rank, entrant.flow.route);
-        let is_common = self.waiting.iter().rev().filter(alike).nth(FRONT).is_some() && self.loan.busy;
+        let is_common = self.loan.busy && self.queue.has_many_like(&entrant.flow);
         self.news = self.news.max(if is_common { News::Routine } else { News::Urgent });
-        self.waiting.push(entrant);
+        self.queue.waiting.push(entrant);
+    }
+
+    pub(super) fn share(&mut self, url: Key) {
+        if self.queue.share(url) {
+            self.news = self.news.max(News::Routine);
+        }
     }
 
     fn find(&self, ticket: Ticket) -> Option<usize> {
@@ -183,8 +164,8 @@ impl Door {
         let Running { entrant, has_slot, .. } = self.running[index];
         let Some(mut pending) = self.running[index].pending.take() else { return };
 
-        if let Some(event @ Event::Late) = self.watch.check(&entrant.flow, &mut pending, now) {
-            self.sample(&entrant, event, now);
+        if self.watch.turns_late(&entrant.flow, &mut pending, now) {
+            self.sample(&entrant, pending.place, Event::Late, now);
         }
         let event = match failure {
             Some(failure) => {
@@ -194,21 +175,20 @@ impl Door {
             }
             None => {
                 self.orders.stuck.retain(|key| !entrant.flow.is_in(&[*key]));
-                let is_tuning = self.orders.is_tuning && self.is_limited(now);
-                self.watch.answered(&entrant.flow, &pending, is_tuning, now)
+                self.watch.answered(&entrant.flow, &pending, now)
             }
         };
         self.watch.end(&entrant.flow, &pending);
-        self.sample(&entrant, event, now);
+        self.sample(&entrant, pending.place, event, now);
         if !has_slot {
             self.running.remove(index);
         }
     }
 
-    fn sample(&mut self, entrant: &Entrant, event: Event, now: Time) {
+    fn sample(&mut self, entrant: &Entrant, place: Place, event: Event, now: Time) {
         let most = if self.is_limited(now) { SAMPLES.0 } else { SAMPLES.1 };
         self.samples.drain(..(self.samples.len() + 1).saturating_sub(most));
-        let sample = Sample { flow: entrant.flow, url: entrant.url, age: Span::ZERO, event };
+        let sample = Sample { flow: entrant.flow, url: entrant.url, place, age: Span::ZERO, event };
         self.samples.push_back((sample, entrant.since));
         self.news = self.news.max(News::Routine);
     }
@@ -219,8 +199,8 @@ impl Door {
             let run = self.running.remove(index);
             self.used -= u32::from(run.has_slot);
             run.pending.iter().for_each(|pending| self.watch.end(&run.entrant.flow, pending));
-        } else if let Ok(index) = self.waiting.binary_search_by_key(&ticket, |it| it.ticket) {
-            self.waiting.remove(index);
+        } else if let Ok(index) = self.queue.waiting.binary_search_by_key(&ticket, |it| it.ticket) {
+            self.queue.waiting.remove(index);
             self.news = self.news.max(News::Routine);
         }
     }
@@ -236,14 +216,15 @@ impl Door {
             let (entrant, abandoned) = (*entrant, (!*has_slot).then(|| entrant.since + self.timeout + LEASE));
             if until.or(abandoned).is_some_and(|end| now >= end) {
                 self.leave(entrant.ticket);
-            } else if let Some(event) =
-                pending.as_mut().and_then(|pending| self.watch.check(&entrant.flow, pending, now))
+            } else if let Some(pending) = pending
+                && let Some(event) = self.watch.check(&entrant.flow, pending, now)
             {
+                let place = pending.place;
                 // A limit that was found must not be used up for good by requests that are lost.
                 if event == Event::Hung && *has_slot && self.limits.concurrency.is_none() {
                     (*has_slot, self.used) = (false, self.used - 1);
                 }
-                self.sample(&entrant, event, now);
+                self.sample(&entrant, place, event, now);
             }
         }
         if now >= self.usage[0].since + RENEW {
@@ -258,8 +239,8 @@ impl Door {
         let granted = loan.granted.max(self.loan.granted);
         self.fresh += (granted - self.loan.granted) as u32;
         if is_latest {
-            if orders.relearn && !self.orders.relearn && self.orders.limited {
-                self.watch.relearn(self.waiting.len(), now);
+            if orders.relearn && !self.orders.relearn {
+                self.watch.relearn(now);
             }
             (self.loan, self.orders, self.heard, self.reported) = (loan, orders, now, sent);
         }
@@ -283,22 +264,18 @@ impl Door {
     }
 
     /// Starts and refuses whom it can at `now`, and returns them.
-    pub(super) fn advance(
-        &mut self,
-        keeper_is_silent: bool,
-        now: Time,
-    ) -> Vec<(Ticket, Result<(), Failure>)> {
+    pub(super) fn advance(&mut self, keeper_is_silent: bool, now: Time) -> Decisions {
         self.check(now);
         let mut decided = Vec::new();
         let keep = self.keep(now);
         self.give_back(keep.max(self.used + self.fresh));
         let fresh = std::mem::take(&mut self.fresh);
-        if !self.waiting.is_empty() {
+        if !self.queue.is_empty() {
             self.start_waiters(fresh, &mut decided, now);
             self.refuse_waiters(&mut decided, keeper_is_silent, now);
         }
         let needed = self.usage[0].peak.max(self.usage[1].peak);
-        let may_idle = self.loan.idle && self.is_limited(now) && self.waiting.is_empty() && needed > 0;
+        let may_idle = self.loan.idle && self.is_limited(now) && self.queue.is_empty() && needed > 0;
         self.give_back(if may_idle { keep.min(needed + needed / 2 + 1) } else { 0 });
         decided
     }
@@ -311,58 +288,40 @@ impl Door {
         }
     }
 
-    fn shares(&self) -> Shares {
+    fn order(&self, now: Time) -> Order {
         let mut shares = Shares::new();
         self.running.iter().for_each(|run| shares.add_running(&run.entrant.flow));
-        self.waiting.iter().for_each(|waiter| shares.add_waiting(&waiter.flow));
-        shares
+        self.queue.order(shares, self.orders.patience == LONG_WAIT || !self.limits.breaker, now)
     }
 
-    /// A waiter's place in the queue. The lowest goes first.
-    fn place(&self, waiter: &Entrant, shares: &Shares, now: Time) -> (bool, (u8, u64), Ticket) {
-        let is_suspect = self.orders.suspects.as_ref().is_some_and(|all| all.include(&waiter.flow));
-        let will_clear = self.orders.patience == LONG_WAIT || !self.limits.breaker;
-        let is_standing =
-            now < self.standing_until || (now > self.waiting[0].since + SHORT_WAIT && !will_clear);
-        let turn = if is_standing { !waiter.ticket } else { waiter.ticket };
-        (is_suspect || waiter.flow.is_in(&self.orders.stuck), shares.place(&waiter.flow), turn)
-    }
-
-    fn start_waiters(&mut self, mut fresh: u32, decided: &mut Vec<(Ticket, Result<(), Failure>)>, now: Time) {
+    fn start_waiters(&mut self, mut fresh: u32, decided: &mut Decisions, now: Time) {
         if !self.is_limited(now) {
-            for waiter in std::mem::take(&mut self.waiting) {
+            for waiter in std::mem::take(&mut self.queue.waiting) {
                 if self.watch.has_room(&waiter.flow, now) {
                     self.start(waiter, now);
                     decided.push((waiter.ticket, Ok(())));
                 } else {
-                    self.waiting.push(waiter);
+                    self.queue.waiting.push(waiter);
                 }
             }
         } else if self.used < self.held() {
-            let mut shares = self.shares();
-            while self.used < self.held() {
-                // Only the keeper can tell how much a route that may be hanging has already.
-                let may_go = |flow: &Flow| fresh > 0 || self.watch.is_answering(flow, now);
-                let open =
-                    self.waiting.iter().enumerate().filter(|(_, it)| !it.flow.is_in(&self.orders.stuck));
-                let first = open.min_by_key(|(_, it)| self.place(it, &shares, now));
-                let Some((index, _)) = first.filter(|(_, it)| may_go(&it.flow)) else { break };
+            let mut order = self.order(now);
+            // Only the keeper can tell how much a route that may be hanging has already.
+            while self.used < self.held()
+                && let Some(index) = self.queue.first(&order, &self.orders)
+                && (fresh > 0 || self.watch.is_answering(&self.queue.waiting[index].flow, now))
+            {
                 fresh = fresh.saturating_sub(1);
-                let waiter = self.waiting.remove(index);
-                shares.add_running(&waiter.flow);
+                let waiter = self.queue.waiting.remove(index);
+                order.shares.add_running(&waiter.flow);
                 self.start(waiter, now);
                 decided.push((waiter.ticket, Ok(())));
             }
         }
     }
 
-    fn refuse_waiters(
-        &mut self,
-        decided: &mut Vec<(Ticket, Result<(), Failure>)>,
-        is_silent: bool,
-        now: Time,
-    ) {
-        let Orders { patience, retry_after, suspects, .. } = &self.orders;
+    fn refuse_waiters(&mut self, decided: &mut Decisions, is_silent: bool, now: Time) {
+        let (patience, suspects) = (self.queue.patience(&self.orders, now), &self.orders.suspects);
         // The keeper's word goes for those it knew of, and for any who come before the next call may be made.
         let spoke_for = |waiter: &Entrant| {
             self.is_limited(now)
@@ -374,31 +333,31 @@ impl Door {
                 Some(all) if spoke_for(waiter) && all.include(&waiter.flow) => {
                     (Span::ZERO, Cause::BreakerOpen)
                 }
-                Some(_) if spoke_for(waiter) => (*patience, Cause::BreakerOpen),
+                Some(_) if spoke_for(waiter) => (patience, Cause::BreakerOpen),
                 _ if self.watch.is_hung(&waiter.flow, now) => (SHORT_WAIT, Cause::BreakerOpen),
-                _ if spoke_for(waiter) => (*patience, Cause::OverBudget),
-                _ => (LONG_WAIT.max(*patience), Cause::OverBudget),
+                _ if spoke_for(waiter) => (patience, Cause::OverBudget),
+                _ => (LONG_WAIT.max(patience), Cause::OverBudget),
             };
             (now >= waiter.since + patience.min(self.timeout)).then_some(cause)
         };
-        let least = if suspects.is_some() { Span::ZERO } else { SHORT_WAIT.min(*patience).min(self.timeout) };
-        let due = self.waiting.partition_point(|waiter| now >= waiter.since + least);
-        let mut refused: Vec<_> = (0..due).filter_map(|at| Some((at, refusal(&self.waiting[at])?))).collect();
-        if self.waiting.len() - refused.len() > QUEUE && refused.is_empty() {
-            let shares = self.shares();
-            let last = (0..self.waiting.len()).max_by_key(|at| self.place(&self.waiting[*at], &shares, now));
-            refused.extend(last.map(|at| (at, Cause::OverBudget)));
+        let least = if suspects.is_some() { Span::ZERO } else { SHORT_WAIT.min(patience).min(self.timeout) };
+        let due = self.queue.waiting.partition_point(|waiter| now >= waiter.since + least);
+        let mut refused: Vec<_> =
+            (0..due).filter_map(|at| Some((at, refusal(&self.queue.waiting[at])?))).collect();
+        if refused.is_empty() && self.queue.is_too_long() {
+            refused.extend(self.queue.last(&self.order(now), &self.orders).map(|at| (at, Cause::OverBudget)));
         }
-        let retry_after = SHORT_WAIT.max(*retry_after);
-        for (index, cause) in refused.into_iter().rev() {
-            decided
-                .push((self.waiting.remove(index).ticket, Err(Failure::new(cause).retry_after(retry_after))));
-            (self.standing_until, self.news) = (now + RECENT, self.news.max(News::Routine));
+        for (ticket, cause) in self.queue.refuse(refused, now) {
+            decided.push((
+                ticket,
+                Err(Failure::new(cause).retry_after(SHORT_WAIT.max(self.orders.retry_after))),
+            ));
+            self.news = self.news.max(News::Routine);
         }
     }
 
     pub(super) fn has_waiters(&self) -> bool {
-        !self.waiting.is_empty()
+        !self.queue.is_empty()
     }
 
     pub(super) fn has_slots(&self) -> bool {
@@ -420,19 +379,7 @@ impl Door {
 
     pub(super) fn report(&mut self, gate: u64, number: u64, now: Time) -> Report {
         (self.news, self.watch.has_news) = (News::None, false);
-        let mut front = Vec::new();
-        if self.has_waiters() && self.is_limited(now) {
-            let shares = self.shares();
-            for waiter in &self.waiting {
-                let place = self.place(waiter, &shares, now);
-                let index = front.partition_point(|(other, _)| *other < place);
-                if index < FRONT {
-                    front.insert(index, (place, waiter.flow));
-                    front.truncate(FRONT);
-                }
-            }
-        }
-        let queue = if front.is_empty() { &[][..] } else { &self.waiting };
+        let asks = self.has_waiters() && self.is_limited(now);
         let run =
             |it: &Running| Run { flow: it.entrant.flow, age: now - it.entrant.since, has_slot: it.has_slot };
         Report {
@@ -441,11 +388,10 @@ impl Door {
             granted: self.loan.granted,
             returned: self.returned,
             running: self.running.iter().map(run).collect(),
-            front: front.into_iter().map(|(_, flow)| flow).collect(),
-            queued: queue.len() as u32,
-            recent: queue.iter().rev().take_while(|waiter| now < waiter.since + RECENT).count() as u32,
+            front: if asks { self.queue.front(&self.order(now), &self.orders) } else { Vec::new() },
+            queued: if asks { self.queue.waiting.len() as u32 } else { 0 },
+            recent: if asks { self.queue.recent(now) as u32 } else { 0 },
             steady: self.usage[0].starts + self.usage[1].starts >= STEADY,
-
             calm: self.watch.calm(),
             samples: self.samples.drain(..).map(|(it, start)| Sample { age: now - start, ..it }).collect(),
         }

@@ -17,6 +17,9 @@ const BUCKETS: usize = 2048;
 /// A request at the origin outweighs a full queue. Queues only break ties, which a small limit has many of.
 const RUNNING: u32 = 1 << 13;
 
+/// Many visitors share a route, so what one client has counts for more than what its route has.
+const CLIENT: u64 = 8;
+
 /// The groups that a request belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Flow {
@@ -28,6 +31,8 @@ pub(super) struct Flow {
     pub(super) route: Key,
     /// 0 if there is none.
     pub(super) client: Key,
+    /// How many more callers wait for the same answer. They split its cost.
+    pub(super) sharers: u8,
 }
 
 pub(super) fn key(text: &str) -> Key {
@@ -59,7 +64,7 @@ impl Flow {
             Purpose::Warm => u8::MAX,
             purpose => claim.priority as u8 * 2 + purpose as u8,
         };
-        Flow { rank, section, route, client: fold(claim.client) }
+        Flow { rank, section, route, client: fold(claim.client), sharers: 0 }
     }
 
     /// Whether its section or its route is among `keys`.
@@ -68,7 +73,9 @@ impl Flow {
     }
 
     fn buckets(&self) -> [usize; 3] {
-        [self.section, self.route, self.client].map(|key| key as usize % BUCKETS)
+        let [section, route, client] =
+            [self.section, self.route, self.client].map(|key| key as usize % (BUCKETS / 2));
+        [BUCKETS / 2 + section, BUCKETS / 2 + route, client]
     }
 }
 
@@ -98,8 +105,8 @@ impl Shares {
 
     /// A flow's place in the queue. The lowest goes first.
     pub(super) fn place(&self, flow: &Flow) -> (u8, u64) {
-        let [section, route, client] = flow.buckets();
-        (flow.rank, u64::from(self.0[section]) + u64::from(self.0[route]) + u64::from(self.0[client]))
+        let [section, route, client] = flow.buckets().map(|bucket| u64::from(self.0[bucket]));
+        (flow.rank, (section + route + client * CLIENT) / (1 + u64::from(flow.sharers)))
     }
 }
 

@@ -108,11 +108,11 @@ impl Keeper {
         let mut budget = self.budget.borrow_mut();
         let was_limited = budget.is_limited(now);
         let served = budget.advance(now);
-        let has_lifted = was_limited && !budget.is_limited(now);
+        let has_changed = was_limited != budget.is_limited(now);
         let calls = self.calls.borrow();
         calls
             .iter()
-            .filter(|(gate, _)| has_lifted || served.contains(gate))
+            .filter(|(gate, _)| has_changed || served.contains(gate))
             .for_each(|(_, bell)| bell.ring());
         self.save(&budget, served.len() as u32, now);
     }

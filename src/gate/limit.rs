@@ -1,39 +1,47 @@
 //! The automatic limit. It comes in on suspicion, and is then kept or lifted by experiment.
 //!
 //! Latency alone cannot say whether load is to blame: an origin may just be slow today. So on an alarm the limit
-//! drops to a few requests and the origin drains, as in BBR's and Envoy's probes of the least latency. If it is as
-//! slow then, the limit lifts. Otherwise the limit climbs for as long as goodput climbs with it, and from then on
-//! tries a step up and a step down in turn.
+//! drops to a few requests and the origin drains, as in BBR's and Envoy's probes of the least latency. From then on
+//! each round is compared with the one before. If the higher of their two limits slowed the origin down, the limit
+//! falls, and otherwise it rises. So it circles the origin's capacity, or outgrows the traffic and lifts.
 //!
 //! ```text
-//! alarm -> Draining -> Testing -> Stepping <-> Resting
-//!             |           |          `------------`-------> lifted, once nobody has had to wait for a while
-//!             `-----------`-------------------------------> lifted at once, if load was not to blame
+//! alarm -> Draining <-> Probing -> Stepping -> lifted, once nobody has had to wait for a while
+//!             `------------------------------> lifted at once, if new requests overtake the backlog
 //! ```
 
 use super::{
     message::{Event, Sample},
-    round::{ROUND, Round, Stretch},
+    round::{Estimate, Round},
 };
 use crate::platform::{Span, Time};
 
 /// The limit while the origin drains.
 const LOWEST: u32 = 3;
 /// So many late requests raise the alarm, if no timely one set out after them.
-const ALARM: usize = 8;
+pub(super) const ALARM: usize = 8;
+/// So do this many that are overdue by the keeper's own measure, at gates that have none. One gate counts for
+/// [`ALARM`] at most.
+const OVERDUE: u32 = 32;
 /// So do this many failures in a second or two, if they are more than this share above the background.
 const FAILURES: (f64, f64) = (5.0, 0.1);
-/// The factors between which the steps stay, once the first has been taken.
-const STEPS: (f64, f64) = (1.12, 2.0);
-/// A step up must bring this share of the goodput that it would bring if load cost nothing.
-const WORTH_RAISING: f64 = 0.4;
-/// A step down may cost this share of what it would cost then.
-const WORTH_LOWERING: f64 = 0.25;
-/// An origin whose answers take about a sixth longer than they can is under strain.
-const STRAINED: f64 = 0.15;
-/// How long an origin that is slow under a few requests has to show that it is quick under one.
-const ALONE: Span = Span(1_250);
-/// The limit lifts when nobody has had to wait for this long.
+/// How long a round lasts, unless its result is clear sooner or the origin is slow.
+const ROUND: Span = Span::secs(1);
+/// It needs a result for each slot, within these bounds.
+const SAMPLES: (u32, u32) = (8, 32);
+/// The factors of the least step and of the greatest.
+const STEPS: (f64, f64) = (1.15, 1.5);
+/// The factor of the first step, and of all for an origin that load does not seem to slow.
+const FIRST_STEP: f64 = 1.3;
+const LEAP: f64 = 4.0;
+/// Fewer steps in a row than this only circle the capacity. From then on, each is greater than the last.
+const CIRCLING: i32 = 4;
+/// Below its capacity, an origin's latency does not grow with its load, and above it at least in proportion. In
+/// logarithms, this is the slope between the two.
+const SLOPE: f64 = 0.75;
+/// A slowdown that is too much for any step: the logarithm of about 1.6.
+const HARM: f64 = 0.5;
+/// The limit lifts when nobody has had to wait for this long, or for a round if load is unlikely to be to blame.
 const UNUSED: Span = Span::secs(5);
 
 /// What the keeper sees of the fleet.
@@ -43,6 +51,8 @@ pub(super) struct Load {
     pub(super) lent: u32,
     /// The requests at the origin that have no slot, since they set out before the limit came.
     pub(super) backlog: u32,
+    /// Those of them that are far older than the mean latency, and that no timely one has overtaken.
+    pub(super) overdue: u32,
     /// Whether the limit is keeping anyone waiting.
     pub(super) binds: bool,
     /// How many the origin had at once while it was well.
@@ -51,58 +61,53 @@ pub(super) struct Load {
     pub(super) latency: Span,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
-    /// The origin works off what it had.
+    /// The origin works off its backlog, which stands for the first round.
     Draining,
-    /// Is it any better with next to no load?
-    Testing,
-    /// It is not. Can it take only one at a time?
-    Alone { until: Time },
-    /// Is this round's limit better than that of `base`?
-    Stepping { base: Round },
-    /// The limit stays where it is, and is measured afresh.
-    Resting,
+    /// How does it do with next to no load?
+    Probing,
+    Stepping,
 }
 
-/// Why a search has ended.
-enum Ending {
-    /// The limit holds nobody back, or nobody is in anybody's way.
-    Needless,
-    /// The origin is slow at any load.
-    Slow,
+/// What is known of whether load slows the origin down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Verdict {
+    /// It was as slow under the probe as under the backlog.
+    Unlikely,
+    /// It was not, but may only have stalled for a moment.
+    Likely,
+    /// A step has shown it.
+    Proven,
 }
 
-#[derive(Clone, Copy, Debug)]
 struct Search {
     phase: Phase,
     round: Round,
-    /// The answers of the rounds in which the origin had room.
-    unloaded: Stretch,
-    /// The factor of the step under way, or of the next. Below 1, it leads down.
+    last: Round,
+    /// The factor of the next step.
     step: f64,
-    /// How many steps in a row have been kept.
-    kept: u32,
-    /// Whether more load has been seen to bring no more goodput.
-    proven: bool,
+    /// How many steps in a row have led up, or if negative, down.
+    run: i32,
+    verdict: Verdict,
     began: Time,
+    /// The share of requests that were failing then, if that raised the alarm.
+    failing: f64,
+    /// The most that the fleet has said of [`Load::calm`].
+    calm: f32,
     /// When the limit last held anyone back, and when it last did not.
     bound_at: Time,
     free_at: Time,
     /// When it last did so for more than a moment.
     needed_at: Time,
-    /// How many times it has rested.
-    rests: u32,
-    /// The largest backlog, if it was lateness that raised the alarm.
-    late_backlog: Option<u32>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct AutoLimit {
     search: Option<Search>,
     /// When each of a run of late requests set out, and when the last timely one did.
     late: Vec<Time>,
-    timely_since: Time,
+    pub(super) timely_since: Time,
     /// The fading counts of failures and of all results.
     results: (f64, f64),
     faded_at: Time,
@@ -118,19 +123,19 @@ impl AutoLimit {
 
     /// Whether load is known to hurt. Until then the limit may delay a request, but should not refuse it.
     pub(super) fn is_proven(&self) -> bool {
-        self.search.as_ref().is_some_and(|search| search.proven)
+        self.search.as_ref().is_some_and(|search| search.verdict == Verdict::Proven)
     }
 
     pub(super) fn is_draining(&self) -> bool {
-        self.search.as_ref().is_some_and(|search| matches!(search.phase, Phase::Draining))
+        self.search.as_ref().is_some_and(|search| search.phase == Phase::Draining)
     }
 
-    /// Whether the origin has just been found slow at any load.
+    /// Whether the origin has just been found slow with next to no load.
     pub(super) fn found_slow(&self, now: Time) -> bool {
         now < self.slow_until
     }
 
-    pub(super) fn record(&mut self, sample: &Sample, typical: Span, now: Time) {
+    pub(super) fn record(&mut self, gate: u64, sample: &Sample, typical: Span, now: Time) {
         let (start, mut result) = (now - sample.age, (0.0, 0.0));
         match sample.event {
             Event::Late | Event::Hung => self.late.extend((self.late.len() < ALARM).then_some(start)),
@@ -144,7 +149,17 @@ impl AutoLimit {
         let kept = 1.0 - ((now - self.faded_at).0 as f64 / ROUND.times(2.0).0 as f64).clamp(0.0, 1.0);
         (self.results, self.faded_at) =
             ((self.results.0 * kept + result.0, self.results.1 * kept + result.1), now);
-        self.search.iter_mut().for_each(|search| search.round.add(sample, typical, now));
+        let Some(search) = &mut self.search else { return };
+        // The probe's few requests set out together, so they need no time to settle.
+        search.round.add(
+            gate,
+            sample,
+            if search.phase == Phase::Stepping { typical } else { Span::ZERO },
+            now,
+        );
+        if search.phase == Phase::Draining {
+            search.last.measure(gate, sample, search.began, now);
+        }
     }
 
     pub(super) fn advance(&mut self, load: Load, now: Time) {
@@ -152,41 +167,52 @@ impl AutoLimit {
         let is_failing = now == self.faded_at
             && self.results.0 >= FAILURES.0
             && failure_share > self.background * 1.5 + FAILURES.1;
-        if self.search.is_none() && (is_failing || self.late.len() >= ALARM) {
-            self.search = Some(Search::new(is_failing, now));
+        if self.search.is_none() && (is_failing || self.late.len() >= ALARM || load.overdue >= OVERDUE) {
+            self.search = Some(Search::new(if is_failing { failure_share } else { 0.0 }, now));
         }
-        let Some(ending) = self.search.as_mut().and_then(|search| search.advance(load, now)) else { return };
-        if let Ending::Slow = ending {
-            self.slow_until = now + UNUSED;
+        let Some(search) = &mut self.search else { return };
+        let (was_probing, was_late) =
+            (search.phase == Phase::Probing, search.round.late > search.round.timely);
+        if search.is_needed(load, now) {
+            search.advance(load, now);
+            if was_probing && was_late && search.phase == Phase::Stepping {
+                self.slow_until = now + UNUSED;
+            }
+        } else {
+            // An origin that is down altogether is the breaker's business, and says nothing of the background.
+            self.background =
+                if failure_share < 0.5 && search.verdict != Verdict::Proven { failure_share } else { 0.0 };
+            (self.search, self.late, self.timely_since) = (None, Vec::new(), now);
         }
-        let was_proven = self.is_proven();
-        (self.search, self.late, self.timely_since) = (None, Vec::new(), now);
-        // An origin that is down altogether is the breaker's business, and says nothing of the background.
-        self.background = if failure_share < 0.5 && !was_proven { failure_share } else { 0.0 };
     }
 }
 
 impl Search {
-    fn new(is_failing: bool, now: Time) -> Search {
+    fn new(failing: f64, now: Time) -> Search {
         Search {
             phase: Phase::Draining,
             round: Round::at(LOWEST),
-            unloaded: Stretch::default(),
-            step: STEPS.1,
-            kept: 0,
-            proven: false,
+            last: Round::at(LOWEST),
+            step: FIRST_STEP,
+            run: CIRCLING,
+            verdict: Verdict::Likely,
             began: now,
+            failing,
+            calm: 0.0,
             bound_at: now,
             free_at: now,
             needed_at: now,
-            rests: 0,
-            late_backlog: (!is_failing).then_some(0),
         }
     }
 
-    fn advance(&mut self, load: Load, now: Time) -> Option<Ending> {
-        let round = self.round;
-        if load.binds || matches!(self.phase, Phase::Draining) {
+    /// Whether new requests are on time, so that what is left of the backlog is in nobody's way.
+    fn is_clear_ahead(&self) -> bool {
+        self.round.surely_timely >= LOWEST.max(self.round.late * 2)
+    }
+
+    fn is_needed(&mut self, load: Load, now: Time) -> bool {
+        let is_draining = self.phase == Phase::Draining;
+        if load.binds || is_draining {
             self.bound_at = now;
         } else {
             self.free_at = now;
@@ -194,124 +220,94 @@ impl Search {
         if now >= self.free_at + ROUND.times(0.25) {
             self.needed_at = now;
         }
-        self.late_backlog = self.late_backlog.map(|most| most.max(load.backlog));
-        let has_most_backlog = self.late_backlog.is_some_and(|most| load.backlog > most / 2);
-        let is_clear_ahead = round.surely_timely >= LOWEST.max(round.late * 2);
+        let has_most_backlog = self.failing == 0.0 && load.backlog > LOWEST.max(self.last.limit / 2);
+        let unused = if self.verdict == Verdict::Unlikely { ROUND } else { UNUSED };
+        now < self.needed_at + unused && !(is_draining && has_most_backlog && self.is_clear_ahead())
+    }
+
+    fn advance(&mut self, load: Load, now: Time) {
+        let Round { limit, since, late, timely, failed, .. } = self.round;
+        self.calm = self.calm.max(load.calm);
         match self.phase {
-            _ if now >= self.needed_at + UNUSED => return Some(Ending::Needless),
-            Phase::Draining if load.backlog <= LOWEST => {
-                (self.phase, self.round) = (Phase::Testing, Round::at(LOWEST))
+            Phase::Draining if load.backlog <= LOWEST || self.is_clear_ahead() => {
+                self.begin(Phase::Probing, limit)
             }
-            Phase::Draining if is_clear_ahead && has_most_backlog => return Some(Ending::Needless),
-            // What is left of the backlog has hung, and does no harm.
-            Phase::Draining if is_clear_ahead => self.climb(load.calm),
-            // Another gate has come with a backlog of its own.
-            Phase::Testing if load.backlog > LOWEST => self.phase = Phase::Draining,
-            // Gates that have not yet heard of the limit may be causing these.
-            Phase::Testing if round.failed > 0 && now < self.began + ROUND => self.round = Round::at(LOWEST),
-            Phase::Testing if round.late >= LOWEST - 1 && round.timely == 0 => {
-                (self.phase, self.round) = (Phase::Alone { until: now + ALONE }, Round::at(1));
+            Phase::Draining => self.last.limit = self.last.limit.max(load.backlog),
+            // Gates that had not heard of the limit have come with a backlog of their own, or are causing failures.
+            Phase::Probing if load.backlog > limit && late > timely => self.begin(Phase::Draining, limit),
+            Phase::Probing if failed > 0 && now < self.began + ROUND => self.begin(Phase::Probing, limit),
+            Phase::Stepping if load.backlog > limit && late > timely => self.begin(Phase::Stepping, limit),
+            Phase::Probing if self.round.has(LOWEST) => self.guess(),
+            Phase::Stepping if self.round.has(limit.clamp(SAMPLES.0, SAMPLES.1)) => {
+                let is_over = since.is_some_and(|since| now >= since + ROUND.max(load.latency.times(3.0)));
+                self.judge(is_over, now < self.bound_at + ROUND.times(0.25));
             }
-            Phase::Alone { .. } if round.timely > 0 => self.step_from(round),
-            Phase::Alone { until } if now >= until => return Some(Ending::Slow),
-            Phase::Testing if round.timely >= LOWEST - 1 && load.binds => self.climb(load.calm),
-            Phase::Draining | Phase::Testing | Phase::Alone { .. } => {}
-            _ if load.backlog > round.limit && round.late > round.timely => {
-                self.round = Round::at(round.limit)
-            }
-            // A limit that holds nobody back cannot be judged by its results.
-            _ if now >= self.bound_at + ROUND => self.round = Round::at(round.limit),
-            Phase::Stepping { base } if round.is_full() => self.judge(base, round.is_over(load.latency, now)),
-            Phase::Resting if round.is_over(load.latency, now) => {
-                // A step down costs goodput if the origin is well, so it is then only tried now and again.
-                let (strain, error) = round.stretch.above(&self.unloaded);
-                self.rests += 1;
-                if strain < STRAINED && round.failed == 0 && !self.rests.is_multiple_of(8) {
-                    self.step = self.step.max(STEPS.0);
-                } else if self.step < 1.0 {
-                    self.step = (-(strain - error) / 2.0).exp().clamp(1.0 / STEPS.1, 1.0 / STEPS.0);
-                }
-                self.step_from(round);
-            }
-            Phase::Stepping { .. } | Phase::Resting => {}
+            Phase::Probing | Phase::Stepping => {}
         }
         if self.round.since.is_none() && load.lent <= self.round.limit {
             self.round.since = Some(now);
         }
-        None
     }
 
-    /// The first step leads straight to somewhat more than the origin bore while it was well.
-    fn climb(&mut self, calm: f32) {
-        self.step = (1.5 * f64::from(calm) / f64::from(LOWEST)).max(STEPS.1);
-        self.step_from(self.round);
+    fn begin(&mut self, phase: Phase, limit: u32) {
+        (self.phase, self.round) = (phase, Round::at(limit));
     }
 
-    fn step_from(&mut self, base: Round) {
-        if base.limit == 1 {
-            self.step = self.step.max(STEPS.0);
+    fn step_to(&mut self, limit: u32) {
+        (self.phase, self.last) = (Phase::Stepping, std::mem::replace(&mut self.round, Round::at(limit)));
+    }
+
+    /// A backlog that took five times as long as the probe was five times what the origin can do at once, unless
+    /// it had only stalled. So the guess is also well above what it did while it was well.
+    fn guess(&mut self) {
+        let Estimate { value: slowdown, error } = self.last.slowdown(&self.round);
+        if slowdown - error < HARM && self.failing == 0.0 {
+            (self.verdict, self.step) = (Verdict::Unlikely, LEAP);
         }
-        let scaled = (f64::from(base.limit) * self.step).round() as u32;
-        let limit =
-            if self.step > 1.0 { scaled.max(base.limit + 1) } else { scaled.clamp(1, base.limit - 1) };
-        (self.phase, self.round) = (Phase::Stepping { base }, Round::at(limit));
+        let borne = f64::from(self.last.limit) * (-slowdown.max(0.0)).exp() * (1.0 - self.failing);
+        let guess = (borne * self.step).max(f64::from(self.calm) * 2.0);
+        self.step_to((guess as u32).max(LOWEST + 1));
     }
 
-    /// Keeps or undoes the step from `base`, as soon as the result is clear.
-    fn judge(&mut self, base: Round, is_over: bool) {
-        let round = self.round;
-        let free_gain = (f64::from(round.limit) / f64::from(base.limit)).ln();
-        let is_up = free_gain > 0.0;
-        let ((before, doubt), (after, more_doubt)) = (base.goodput(), round.goodput());
-        let margin = after - before - free_gain * if is_up { WORTH_RAISING } else { WORTH_LOWERING };
-        // No goodput is worth requests that the origin fails halfway, when they could have been refused whole.
-        let ((had, had_doubt), (has, has_doubt)) = (base.success(), round.success());
-        let breaks = is_up && (had / has).ln() > 0.05 + 2.0 * (had_doubt + has_doubt).sqrt();
-        let is_clear = breaks || margin.abs() > 2.0 * (doubt + more_doubt).sqrt();
-        // Two rounds alone are often too noisy to tell apart. How the higher compares with all the good ones is not.
-        let higher = if is_up { &round } else { &base };
-        let mut unloaded = self.unloaded;
-        if is_up && unloaded.doubt() > base.stretch.doubt() {
-            unloaded.merge(&base.stretch);
+    /// Takes the next step, as soon as it is clear which way.
+    fn judge(&mut self, is_over: bool, binds: bool) {
+        let went_up = self.round.limit > self.last.limit;
+        let (low, high) = if went_up { (&self.last, &self.round) } else { (&self.round, &self.last) };
+        let Estimate { value: slowdown, error } = high.slowdown(low);
+        let (low, high) = (f64::from(low.limit), f64::from(high.limit));
+        let excess = slowdown - ((high / low).ln() * SLOPE).min(HARM);
+        let (is_clear, is_unlikely) = (excess.abs() > 2.0 * error, self.verdict == Verdict::Unlikely);
+        let goes_up = excess < 0.0 || (is_unlikely && !is_clear);
+        // A limit that holds nobody back has not been tried.
+        let is_untried = goes_up && went_up && !binds;
+        if is_untried && is_over {
+            self.begin(Phase::Stepping, self.round.limit);
         }
-        let (strain, error) = higher.stretch.above(&unloaded);
-        let is_failing = higher.success().0 < 0.95 * if is_up { base } else { round }.success().0;
-        let is_well = !is_failing && strain < STRAINED + error && higher.late <= higher.timely;
-        let is_plainly_well =
-            round.failed == 0 && is_up && strain < error.min(free_gain / 2.0) && round.late <= round.timely;
-        if !(is_clear || is_over || (is_plainly_well && self.step >= STEPS.1)) {
+        if is_untried || !(is_clear || is_over || (is_unlikely && excess < 0.0)) {
             return;
         }
-        let is_kept = match is_up {
-            _ if is_clear => margin > 0.0 && !breaks,
-            true => is_well || (margin > 0.0 && !is_failing && round.late <= round.timely),
-            false => !is_well && margin > 0.0,
+        if is_clear && !goes_up {
+            self.verdict = Verdict::Proven;
+        }
+        self.run = if goes_up { self.run.max(0) + 1 } else { self.run.min(0) - 1 };
+        self.step = match self.verdict {
+            Verdict::Unlikely => LEAP,
+            _ if self.run.abs() < CIRCLING || (goes_up && slowdown > 2.0 * error) => STEPS.0,
+            _ => (self.step * self.step).min(STEPS.1),
         };
-        self.proven |= is_kept != is_up && (is_clear || strain > STRAINED + 2.0 * error);
-        // If the higher limit is the better, the origin had room at the lower.
-        if is_kept == is_up {
-            self.unloaded.merge(if is_up { &base.stretch } else { &round.stretch });
-        }
-        self.step_again(base, is_kept, after <= before && round.failed == 0);
-    }
-
-    /// Goes on the same way after a step that was kept, and closes in on the best limit after one that was not.
-    fn step_again(&mut self, base: Round, is_kept: bool, was_useless: bool) {
-        let (is_up, size) = (self.step > 1.0, self.step.max(1.0 / self.step));
-        let toward = |up: bool, size: f64| if up { size } else { 1.0 / size };
-        self.kept = if is_kept { self.kept + 1 } else { 0 };
-        if is_kept {
-            self.step = toward(is_up, if self.kept > 1 { size * size } else { size }.min(STEPS.1));
-            self.step_from(self.round);
-        } else if size > STEPS.0
-            && self.round.limit.abs_diff(base.limit) > 1
-            && !(was_useless && size <= STEPS.1)
-        {
-            self.step = toward(is_up, size.sqrt().max(STEPS.0));
-            self.step_from(base);
-        } else {
-            (self.step, self.phase, self.round) =
-                (toward(!is_up, STEPS.0), Phase::Resting, Round::at(base.limit));
-        }
+        // What the origin did at once under the higher limit: its capacity, if it queues, and less if it thrashes.
+        let borne = high * (-slowdown.max(0.0)).exp();
+        let next = match (went_up, goes_up) {
+            (true, true) if self.verdict == Verdict::Unlikely => high * self.step,
+            (true, true) if borne * self.step < high - 1.0 => borne * self.step,
+            (true, true) => (borne * self.step).max(high * STEPS.0).max(high + 1.0),
+            (true, false) => borne.min(high - 1.0).max(low),
+            (false, true) => high,
+            // Two limits so far apart say nothing against the lower.
+            (false, false) if high > 2.0 * low + 1.0 => (low * high).sqrt(),
+            (false, false) if low == 1.0 => 2.0,
+            (false, false) => (low / self.step).min(low - 1.0).max(1.0),
+        };
+        self.step_to(next.round() as u32);
     }
 }

@@ -1,9 +1,6 @@
 //! When a gate calls its keeper, and when it gives the keeper up for a while.
 
-use super::{
-    HOLD, RENEW,
-    door::{Door, News},
-};
+use super::{HOLD, RENEW, door::Door};
 use crate::platform::{Span, Time};
 
 /// An answer is overdue after this long.
@@ -16,6 +13,15 @@ const REST: Span = Span::secs(5);
 const ROUTINE: Span = Span(100);
 /// A far gate must not make a request wait for an earlier call to come back, so it may have this many open.
 const MOST_OPEN: usize = 4;
+
+/// How soon the keeper should hear from a gate.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum News {
+    #[default]
+    None,
+    Routine,
+    Urgent,
+}
 
 #[derive(Default)]
 pub(super) struct Line {

@@ -3,7 +3,10 @@
 //! Each message gives its sender's whole state, and slots are counted from the gate's birth. So one that is lost,
 //! late or repeated does no harm, and a keeper that has lost its memory learns from the next who holds what.
 
-use super::fair::{Flow, Key};
+use super::{
+    fair::{Flow, Key},
+    route::Place,
+};
 use crate::{platform::Span, settings::Rate};
 use serde::{Deserialize, Serialize};
 
@@ -97,6 +100,7 @@ pub(super) struct Run {
 pub(super) struct Sample {
     pub(super) flow: Flow,
     pub(super) url: Key,
+    pub(super) place: Place,
     /// How long ago it set out.
     pub(super) age: Span,
     pub(super) event: Event,
@@ -104,9 +108,9 @@ pub(super) struct Sample {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Event {
-    /// `stretch` is the logarithm of its latency over what is usual for its route and its gate. That measure is
-    /// `trusted` once it is old enough not to have been taken in the present trouble.
-    Answered { latency: Span, stretch: f32, timely: bool, trusted: bool },
+    /// It is `timely` if it took about as long as is usual for its route and its gate. That measure is `trusted` once
+    /// it is old enough not to have been taken in the present trouble.
+    Answered { latency: Span, timely: bool, trusted: bool },
     /// It has taken much longer than is usual.
     Late,
     /// It has taken so long that no answer is expected.
@@ -135,8 +139,6 @@ pub(super) struct Loan {
 pub(super) struct Orders {
     /// Whether a request needs a slot.
     pub(super) limited: bool,
-    /// Whether the limit is one that was found.
-    pub(super) is_tuning: bool,
     /// How long a request may wait for one.
     pub(super) patience: Span,
     /// What a refused client is told.

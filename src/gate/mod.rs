@@ -7,7 +7,7 @@
 //!
 //! | Waits and calls | Decides, given `now` | About |
 //! |---|---|---|
-//! | `caller` | `door`, `line` | one gate's queue and slots, and when to call |
+//! | `caller` | `door`, `queue`, `line` | one gate's slots and queue, and when to call |
 //! | | `watch`, `route` | what is usual for each route, and what is late |
 //! | `keeper` | `budget` | who gets the fleet's slots |
 //! | | `limit`, `round`, `rate`, `breaker` | how many there are |
@@ -23,6 +23,7 @@ mod keeper;
 mod limit;
 mod line;
 mod message;
+mod queue;
 mod rate;
 mod round;
 mod route;

@@ -12,6 +12,8 @@ pub(super) const MEMORY: Span = Span::secs(20);
 pub(super) const YOUNG: u32 = 64;
 /// Nothing is late by less than this, which a collector's pause or a lost packet explains.
 pub(super) const SLACK: Span = Span(100);
+/// A request that takes this long, and longer than it should, is worth a call to the keeper.
+pub(super) const DOUBT: Span = Span(400);
 /// The least time, and the multiple of the usual, after which a request has hung.
 pub(super) const HANG: (Span, f64) = (Span::secs(3), 100.0);
 /// A route is young for this long after its first answer.
@@ -45,6 +47,11 @@ impl Usual {
         self.answers < 2 || now < self.born + SETTLED
     }
 
+    /// Whether a request of this `age` is late. A young measure may be too high already, so it allows less.
+    pub(super) fn is_late(&self, age: Span, now: Time) -> bool {
+        age > self.late_after || (self.is_young(now) && age > DOUBT && log(age) > self.mean + 0.5)
+    }
+
     /// Takes in an answer. One that may be the start of an overload counts for little.
     pub(super) fn learn(&mut self, latency: Span, is_suspect: bool, now: Time) {
         let even = 1.0 / f64::from(self.answers.min(YOUNG) + 1);
@@ -72,6 +79,8 @@ pub(super) struct Route {
     pub(super) started_at: Time,
     /// Since when it has had requests running and no answer.
     pub(super) silent_since: Time,
+    /// Since when it has had requests running and no answer as quick as usual.
+    pub(super) slow_since: Time,
     pub(super) answered_at: Option<Time>,
     /// Whether one has become late since the last timely answer.
     pub(super) is_late: bool,
@@ -86,9 +95,9 @@ impl Route {
         self.usual.iter().map(|usual| usual.hung_after).max().unwrap_or(LONG_WAIT)
     }
 
-    /// Whether a request is late, or all have been unanswered for longer than one usually takes.
+    /// Whether a request is late, or none has been answered at the usual speed for longer than one usually takes.
     pub(super) fn is_strained(&self, now: Time) -> bool {
-        let silence = now - self.silent_since;
+        let silence = now - self.slow_since;
         let usual = || self.usual.iter().map(|it| it.mean).reduce(f64::max);
         self.running > 0
             && (self.is_late || (silence > SLACK && usual().is_some_and(|usual| log(silence) > usual + 0.25)))

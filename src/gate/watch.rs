@@ -4,26 +4,26 @@
 //! a far isolate looks like trouble.
 
 use super::{
-    LONG_WAIT, RENEW, SHORT_WAIT,
+    LONG_WAIT, RENEW,
     fair::{Flow, Key},
     message::Event,
-    route::{HANG, MEMORY, Place, Route, SLACK, Usual, YOUNG, log, share_of_memory},
+    route::{DOUBT, HANG, MEMORY, Place, Route, SLACK, Usual, YOUNG, log, share_of_memory},
 };
 use crate::platform::{Span, Time};
 use fnv::FnvHashMap;
 
-/// So many requests of one route may always be at the origin at once.
-const LEAST_WINDOW: f64 = 32.0;
-/// Before a route's first answer, that doubles this often.
+/// How many requests of one route may be at the origin at once: at least so many, and so many times what the route
+/// has been seen to bear. One under strain gets no more than it has borne.
+const WINDOW: (f64, f64) = (32.0, 3.0);
+/// Before its first answer it gets so many, and once the keeper has had time to object, that doubles this often.
+const COLD_WINDOW: f64 = 8.0;
 const COLD_DOUBLING: Span = Span(250);
-/// After it, the window is this many times what the route has been seen to bear, or half that under strain.
-const GROWTH: f64 = 3.0;
 /// A route that has never answered gets no more requests after this long.
 const COLD_PATIENCE: Span = Span::secs(3);
-/// A young route that is this slow is worth a call.
-const DOUBT: Span = Span(400);
-/// So many late requests with no timely one since are worth a call. A route may always have as many running.
+/// So many late requests with no timely one since are worth a call.
 const WORRYING: usize = 3;
+/// An answer is no slower than usual if its logarithm is within this much.
+const NO_SLOWER: f64 = 0.15;
 const MOST_ROUTES: usize = 256;
 
 /// A request that the origin has not yet answered.
@@ -31,6 +31,8 @@ const MOST_ROUTES: usize = 256;
 pub(super) struct Pending {
     /// How many of its route were running when it set out.
     among: u32,
+    /// Whether that was far more than the route had borne.
+    is_in_surge: bool,
     since: Time,
     pub(super) place: Place,
     was_late: bool,
@@ -45,6 +47,8 @@ pub(super) struct Watch {
     timely_since: Time,
     next_doubt: Time,
     doubt_pause: Span,
+    /// A gate in doubt that has had no answer since gives the keeper until then to speak. Meanwhile no route has more than one request running.
+    paused_until: Time,
     /// Whether there is news that the keeper should hear even with no limit in force.
     pub(super) has_news: bool,
     /// Whether the last that the keeper heard was bad, so that it should hear of the next timely answer.
@@ -58,17 +62,19 @@ impl Watch {
     /// Whether one more may set out with no limit in force. As in TCP's slow start, a route's load may multiply
     /// with each round of answers, but a surge cannot pile up at the origin before the first one shows how it copes.
     pub(super) fn has_room(&self, flow: &Flow, now: Time) -> bool {
-        let Some(route) = self.routes.get(&flow.route).filter(|route| route.running >= WORRYING as u32)
-        else {
-            return true;
-        };
+        let Some(route) = self.routes.get(&flow.route).filter(|route| route.running > 0) else { return true };
+        if now < self.paused_until || route.running < 2 {
+            return now >= self.paused_until;
+        }
         let silence = now - route.silent_since;
         let window = match route.answered_at {
             _ if route.is_hung(now) => 0.0,
             None if silence > COLD_PATIENCE => 0.0,
-            None => LEAST_WINDOW * f64::from(1 << (silence.0 / COLD_DOUBLING.0).clamp(0, 16)),
-            _ if route.is_strained(now) => route.borne * GROWTH / 2.0,
-            _ => LEAST_WINDOW.max(route.borne * GROWTH),
+            None => {
+                COLD_WINDOW * f64::from(1 << ((silence - DOUBT.times(1.5)).0 / COLD_DOUBLING.0).clamp(0, 16))
+            }
+            _ if route.is_strained(now) => route.borne,
+            _ => WINDOW.0.max(route.borne * WINDOW.1),
         };
         // Now and then one goes anyway, since only an answer can open the window again.
         f64::from(route.running - route.hung) < window
@@ -101,10 +107,18 @@ impl Watch {
         }
         let route = self.routes.entry(flow.route).or_default();
         if route.running == 0 {
-            route.silent_since = now;
+            (route.silent_since, route.slow_since) = (now, now);
         }
         (route.running, route.started_at) = (route.running + 1, now);
-        Pending { among: route.running, since: now, place: None, was_late: false, has_hung: false }
+        let is_in_surge = f64::from(route.running) > route.borne.max(COLD_WINDOW);
+        Pending {
+            among: route.running,
+            is_in_surge,
+            since: now,
+            place: None,
+            was_late: false,
+            has_hung: false,
+        }
     }
 
     /// The request has been answered, has failed or was given up.
@@ -120,37 +134,49 @@ impl Watch {
         known(&flow.route).or_else(|| known(&flow.section).filter(|_| pending.among == 1))
     }
 
+    /// Whether a request that was still running at `now` has just become late.
+    pub(super) fn turns_late(&mut self, flow: &Flow, pending: &mut Pending, now: Time) -> bool {
+        let age = now - pending.since;
+        let usual = || self.usual(flow, pending).filter(|usual| usual.is_late(age, now));
+        let Some(&Usual { variance, .. }) = (!pending.was_late && age > SLACK).then(usual).flatten() else {
+            return false;
+        };
+        pending.was_late = true;
+        if pending.since > self.timely_since {
+            self.routes.entry(flow.route).and_modify(|route| route.is_late = true);
+            self.late.truncate(WORRYING * 4);
+            self.late.insert(0, pending.since);
+            // The more a route varies, the longer a run must be to mean anything.
+            self.report_if(self.late.len() >= WORRYING + (2.0 * variance.sqrt()) as usize);
+        }
+        true
+    }
+
+    /// Whether the keeper may know what this gate cannot tell: it has too little traffic to see a run of late
+    /// requests, or lucky ones break every run, or it has no measure to go by.
+    fn is_doubtful(&self, flow: &Flow, pending: &Pending) -> bool {
+        match self.usual(flow, pending) {
+            Some(_) => pending.was_late && (pending.is_in_surge || pending.since > self.timely_since),
+            None => {
+                self.routes.get(&flow.route).is_some_and(|route| route.answered_at.is_none())
+                    && pending.since > self.timely_since
+            }
+        }
+    }
+
     /// What there is to say, for the first time, of a request that is still running at `now`.
     pub(super) fn check(&mut self, flow: &Flow, pending: &mut Pending, now: Time) -> Option<Event> {
-        let age = now - pending.since;
-        let usual = || self.usual(flow, pending).filter(|usual| age > usual.late_after);
-        if let Some(&Usual { variance, .. }) = (!pending.was_late && age > SLACK).then(usual).flatten() {
-            pending.was_late = true;
-            if pending.since > self.timely_since {
-                self.routes.entry(flow.route).and_modify(|route| route.is_late = true);
-                self.late.truncate(WORRYING * 4);
-                self.late.insert(0, pending.since);
-                // The more a route varies, the longer a run must be to mean anything.
-                self.report_if(self.late.len() >= WORRYING + (2.0 * variance.sqrt()) as usize);
+        let (age, is_late) = (now - pending.since, self.turns_late(flow, pending, now));
+        if age > DOUBT && now >= self.next_doubt && self.is_doubtful(flow, pending) {
+            let pause = if now < self.next_doubt + MEMORY { self.doubt_pause.times(2.0) } else { RENEW };
+            self.doubt_pause = pause.clamp(RENEW, LONG_WAIT);
+            (self.has_news, self.next_doubt) = (true, now + self.doubt_pause);
+            if self.routes.get(&flow.route).is_some_and(|route| route.silent_since <= pending.since) {
+                self.paused_until = now + DOUBT;
             }
-            return Some(Event::Late);
         }
-        // The keeper may know what this gate cannot tell: it has too little traffic to see a run of late requests, or
-        // lucky ones break every run, or it has no measure to trust.
-        let is_in_surge = pending.among as f32 > 4.0 * (self.calm() + 2.0);
-        let is_lone = pending.was_late && (is_in_surge || (age > RENEW && pending.since > self.timely_since));
-        let is_unsure = || match self.usual(flow, pending) {
-            _ if pending.among < WORRYING as u32 => false,
-            Some(usual) => usual.is_young(now) && log(age) > usual.mean + 0.5,
-            None => age > RENEW,
-        };
-        if age > DOUBT && now >= self.next_doubt && (is_lone || is_unsure()) {
-            let pause = if now < self.next_doubt + MEMORY {
-                self.doubt_pause.times(2.0).clamp(RENEW, LONG_WAIT)
-            } else {
-                RENEW
-            };
-            (self.has_news, self.next_doubt, self.doubt_pause) = (true, now + pause, pause);
+        if is_late {
+            return Some(Event::Late);
         }
         let hung_after = || self.routes.get(&flow.route).map_or(LONG_WAIT, Route::hung_after);
         (!pending.has_hung && age >= HANG.0 && age >= hung_after()).then(|| {
@@ -170,11 +196,13 @@ impl Watch {
         Event::Failed(retry_after)
     }
 
-    /// Takes in an answer. While a limit is being tuned, the measure must stand still.
-    pub(super) fn answered(&mut self, flow: &Flow, sent: &Pending, is_tuning: bool, now: Time) -> Event {
-        let (latency, timely) = (now - sent.since, !sent.was_late);
-        let trusted = self.usual(flow, sent).is_some_and(|usual| !usual.is_young(now));
-        let stretch = self.usual(flow, sent).map_or(0.0, |usual| log(latency) - usual.mean) as f32;
+    pub(super) fn answered(&mut self, flow: &Flow, sent: &Pending, now: Time) -> Event {
+        let (latency, usual) = (now - sent.since, self.usual(flow, sent));
+        let trusted = usual.is_some_and(|usual| !usual.is_young(now));
+        // By a measure that was itself taken in a growing overload, an answer would never be late.
+        let is_no_slower = usual.is_some_and(|usual| log(latency) <= usual.mean + NO_SLOWER);
+        let is_reassuring = is_no_slower || usual.is_none();
+        let timely = !sent.was_late && (trusted || is_no_slower || latency <= SLACK);
         for key in [flow.route, flow.section] {
             let route = self.routes.entry(key).or_default();
             let borne = match route.answered_at.replace(now) {
@@ -182,7 +210,10 @@ impl Watch {
                 None => route.running.into(),
             };
             (route.silent_since, route.borne) = (now, borne.max(sent.among.into()));
-            route.is_late &= !timely;
+            if is_reassuring {
+                route.slow_since = now;
+            }
+            route.is_late &= sent.was_late;
             let index = route.usual.iter().position(|usual| usual.place == sent.place).unwrap_or_else(|| {
                 route.usual.push(Usual { place: sent.place, born: now, ..Usual::default() });
                 route.usual.len() - 1
@@ -194,24 +225,22 @@ impl Watch {
             } else {
                 sent.since > self.timely_since
             };
-            if !is_tuning || usual.answers == 0 {
-                usual.learn(latency, is_suspect, now);
-            }
+            usual.learn(latency, is_suspect, now);
         }
         if timely {
             self.timely_since = self.timely_since.max(sent.since);
             self.late.retain(|since| *since > sent.since);
+            self.paused_until = now;
             self.has_news |= std::mem::take(&mut self.was_bad);
-            if trusted && !is_tuning {
+            if trusted {
                 self.count_calm(latency, now);
             }
         }
-        Event::Answered { latency, stretch, timely, trusted }
+        Event::Answered { latency, timely, trusted }
     }
 
     fn count_calm(&mut self, latency: Span, now: Time) {
-        let elapsed =
-            self.calm_at.replace(now).map_or(SHORT_WAIT, |last| now - last).clamp(Span::ZERO, MEMORY);
+        let elapsed = self.calm_at.replace(now).map_or(RENEW, |last| now - last).clamp(Span::ZERO, MEMORY);
         let kept = 1.0 - share_of_memory(elapsed);
         self.calm = (self.calm.0 * kept + latency.0 as f64, self.calm.1 * kept + elapsed.0 as f64);
     }
@@ -220,12 +249,12 @@ impl Watch {
         (self.calm.0 / self.calm.1.max(1.0)) as f32
     }
 
-    /// Forgets what is usual, and makes room for all who are `waiting`.
-    pub(super) fn relearn(&mut self, waiting: usize, now: Time) {
+    /// Forgets what is usual.
+    pub(super) fn relearn(&mut self, now: Time) {
         self.late.clear();
         for route in self.routes.values_mut() {
-            let borne = route.borne.max(f64::from(route.running) + waiting as f64);
-            *route = Route { borne, silent_since: now, is_late: false, usual: Vec::new(), ..*route };
+            *route =
+                Route { silent_since: now, slow_since: now, is_late: false, usual: Vec::new(), ..*route };
         }
     }
 }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     flight::{Flight, Flights, Reading, Reservation},
-    model::{Address, Audience, Ending, Entry, Id, Journal, Marker, Meta, PARTIAL, Tier},
+    model::{Address, Audience, Ending, Entry, Id, Journal, Marker, Meta, PARTIAL, Reason, Tier},
     platform::{Body, Fault, Store, alongside},
     policy::{Phase, Time},
     protocol::{Acquire, Acquired, Gates, Inspected, Invalidate, Name},
@@ -85,7 +85,17 @@ impl Shard {
         let mut caller = Caller { ask, responder, stored: None };
         while !responder.has_sent() {
             let (ask, now) = (&caller.ask, runtime.now());
+            let marker = self.flights.markers.get(ask.address, ask.audience, now, self.journal.get());
             caller.stored = match self.entries.find(ask.address, &ask.vary, now)? {
+                // This marker stands for every variant, so there is no use in coming back with the right one.
+                Found::OtherVary(_)
+                    if matches!(
+                        marker,
+                        Some((Marker::Pass(Reason::Private), Audience::Cookies | Audience::Credentials))
+                    ) =>
+                {
+                    None
+                }
                 Found::OtherVary(names) => return self.reply(&caller, Ending::Vary(names), Body::default()),
                 Found::Entry(meta) if meta.version > ask.version && is_servable(&meta, now) => {
                     self.offer_to_kv(ask.address, &meta);
@@ -98,9 +108,7 @@ impl Shard {
                 Found::Entry(meta) => Some(meta),
                 Found::Nothing => None,
             };
-            if let Some((marker, audience)) =
-                self.flights.markers.get(ask.address, ask.audience, now, self.journal.get())
-            {
+            if let Some((marker, audience)) = marker {
                 let ending = match marker {
                     Marker::Pass(reason) => Ending::Pass(reason, audience),
                     Marker::BackOff(failure) => Ending::Failed(failure, audience),
@@ -110,6 +118,9 @@ impl Shard {
             let Some(flight) = self.flights.join(id, now) else {
                 return alongside(self.fill(&caller), self.stand_in_when_stuck(&caller)).await;
             };
+            if let (Some(gates), Some(admission)) = (self.gates.get(), &ask.admission) {
+                gates.get(&admission.origin).share(&admission.url);
+            }
             let ending = alongside(flight.ending(runtime), self.stand_in_when_stuck(&caller)).await;
             match &ending {
                 Ending::Filled { address, meta, .. }

@@ -84,6 +84,11 @@ fn check_variant(history: &History, key: u32, trips: &[&Trip]) -> Result<(), Str
         if !leased(last, last.ended + HOP + HOP) && (last.fetch.by_shard || at >= last.fetch.arrived + lag) {
             continue;
         }
+        // A call that its isolate has given up on, to fetch for itself, can still be waiting in the shard.
+        let is_same_request = trip.fetch.headers.value("x-request") == last.fetch.headers.value("x-request");
+        if is_same_request && trip.fetch.by_shard && !last.fetch.by_shard && !leased(last, last.ended) {
+            continue;
+        }
         // Until a shard has seen a page's `Vary`, an isolate that knows it and one that does not get a lease each.
         let running = trips[..index].iter().filter(|other| other.ended + HOP > at).count();
         if Kind::of(key) == Kind::Translated

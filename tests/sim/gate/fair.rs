@@ -75,6 +75,21 @@ fn rules_set_the_order_and_uncapped_ones_take_no_slot() {
 }
 
 #[test]
+fn a_page_that_many_wait_for_goes_before_those_that_one_does() {
+    let mut config = capped(0, 1);
+    config.settings.shards = 1;
+    let mut trial = Trial::new(config);
+    let url = |event: &Event| if let Event::FetchStarted(it) = event { Some(it.url.clone()) } else { None };
+    let order = crate::support::collect(&trial.world, url);
+    (1..=8).for_each(|n| trial.send(0, product(n)));
+    trial.world.run(Span(50));
+    (0..6).for_each(|n| trial.send(0, visit("/product/0", 100 + n)));
+    trial.finish();
+    let turn = order.take().iter().position(|url| url.ends_with("/0"));
+    assert!(turn.is_some_and(|turn| turn <= 3), "{turn:?}");
+}
+
+#[test]
 fn a_flood_is_refused_within_about_two_seconds_and_the_rest_are_served_sooner() {
     for seed in seeds() {
         let mut trial = Trial::new(capped(seed, 4));

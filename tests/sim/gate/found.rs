@@ -10,9 +10,9 @@ enum Overload {
     Fails,
 }
 
-/// Floods an origin that has had 40% of its capacity for 5 s. Gives the share of its best goodput in each of two
-/// stretches of 5 s, of which the first begins `after` so many seconds.
-fn flood(mut config: Config, overload: Overload, times: f64, after: i64) -> ([f64; 2], Trial) {
+/// Floods an origin that has had 40% of its capacity for `calm` seconds. Gives the share of its best goodput in
+/// seconds 5 to 10, and 10 to 15.
+fn flood(mut config: Config, overload: Overload, times: f64, calm: i64) -> ([f64; 2], Trial) {
     match overload {
         Overload::Queues => {}
         Overload::Thrashes => config.server.thrash = Some(0.5),
@@ -20,8 +20,8 @@ fn flood(mut config: Config, overload: Overload, times: f64, after: i64) -> ([f6
     }
     let best = f64::from(config.server.workers) * 1000.0 / config.server.latency.0 as f64;
     let mut trial = Trial::new(config);
-    trial.offer(5, &[(best * 0.4, &cart)]);
-    trial.offer(after, &[(best * times, &cart)]);
+    trial.offer(calm, &[(best * 0.4, &cart)]);
+    trial.offer(5, &[(best * times, &cart)]);
     let stretches = [(); 2].map(|()| trial.offer(5, &[(best * times, &cart)]));
     (stretches.map(|span| trial.goodput(span) / best), trial)
 }
@@ -38,7 +38,10 @@ fn misses(capacities: &[u32], loads: &[f64]) -> Vec<String> {
     for overload in [Overload::Queues, Overload::Thrashes, Overload::Fails] {
         for (&capacity, &times) in capacities.iter().flat_map(|it| loads.iter().map(move |load| (it, load))) {
             let worst = |config: &dyn Fn(u64) -> Config| {
-                seeds().flat_map(|seed| flood(config(seed), overload, times, 5).0).fold(f64::MAX, f64::min)
+                seeds()
+                    .take(if capacity > 20 { 1 } else { usize::MAX })
+                    .flat_map(|seed| flood(config(seed), overload, times, 5).0)
+                    .fold(f64::MAX, f64::min)
             };
             let (found, set) =
                 (worst(&|seed| unlimited(seed, capacity)), worst(&|seed| capped(seed, capacity)));
@@ -53,7 +56,7 @@ fn misses(capacities: &[u32], loads: &[f64]) -> Vec<String> {
 
 #[test]
 fn a_flooded_origin_gives_most_of_its_goodput_within_five_seconds() {
-    assert_eq!([misses(&[5], &[3.0]), misses(&[20], &[10.0])].concat(), [""; 0]);
+    assert_eq!([misses(&[5], &[3.0, 10.0]), misses(&[20], &[10.0])].concat(), [""; 0]);
 }
 
 /// Prints the table in docs/simulator.md.
@@ -64,14 +67,38 @@ fn figures_for_every_capacity() {
 }
 
 #[test]
-fn so_does_one_with_far_isolates_or_no_traffic_before() {
+fn so_does_one_with_far_isolates_many_quiet_ones_or_no_traffic_before() {
     for seed in seeds() {
-        let (far, _) = flood(spread_out(unlimited(seed, 20)), Overload::Queues, 3.0, 5);
-        let mut trial = Trial::new(unlimited(seed, 20));
-        trial.offer(5, &[(600.0, &cart)]);
-        let span = trial.offer(5, &[(600.0, &cart)]);
-        let cold = trial.goodput(span) / 200.0;
-        assert!(far[0].min(far[1]) >= 0.8 && cold >= 0.8, "{far:?} from afar, {cold} from cold");
+        let near = unlimited(seed, 20);
+        for (name, config, overload, times, calm) in [
+            ("far", spread_out(near.clone()), Overload::Queues, 3.0, 5),
+            ("quiet", Config { isolates: 300, ..near.clone() }, Overload::Queues, 3.0, 5),
+            ("cold", near.clone(), Overload::Queues, 3.0, 0),
+            ("cold", near, Overload::Thrashes, 10.0, 0),
+        ] {
+            let (goodput, _) = flood(config, overload, times, calm);
+            println!("{name}, {overload:?}: {goodput:.2?}");
+            assert!(goodput[0].min(goodput[1]) >= 0.8);
+        }
+    }
+}
+
+/// No isolate can know of the flood before its own first request is late, so these origins have seconds of work
+/// before anything can be refused. Nothing is added to it.
+#[test]
+fn a_thrashing_origin_that_the_first_rush_buries_comes_back() {
+    for seed in seeds() {
+        for (isolates, workers, times, calm) in [(300, 20, 3.0, 5), (12, 5, 10.0, 0), (12, 2, 3.0, 5)] {
+            let config = Config { isolates, ..unlimited(seed, workers) };
+            let (first, mut trial) = flood(config, Overload::Thrashes, times, calm);
+            let best = f64::from(workers) * 10.0;
+            let span = trial.offer(10, &[(best * times, &cart)]);
+            let (goodput, peak) = (trial.goodput(span) / best, trial.world.totals().peak_origin_concurrency);
+            println!(
+                "{isolates} isolates, {workers} workers: {first:.2?}, then {goodput:.2}; {peak} at once"
+            );
+            assert!(goodput >= 0.5);
+        }
     }
 }
 
@@ -158,6 +185,37 @@ fn an_origin_that_becomes_fifty_times_slower_at_any_load_loses_no_request() {
         trial.finish();
         assert_eq!(trial.refusals(), 0);
         assert!(wait(&trial.answers(0, &span), 1.0) <= Span(2_500), "requests are still held back");
+    }
+}
+
+#[test]
+fn one_that_then_lacks_the_workers_for_its_traffic_is_protected() {
+    for seed in seeds() {
+        let mut config = unlimited(seed, 32);
+        config.server.latency = Span(30);
+        let (server, mut trial) = (config.server, Trial::new(config));
+        trial.offer(5, &[(200.0, &cart)]);
+        trial.world.set_server(Server { latency: Span::secs(1), ..server });
+        trial.offer(20, &[(200.0, &cart)]);
+        let span = trial.offer(10, &[(200.0, &cart)]);
+        let (goodput, peak) = (trial.goodput(span) / 32.0, trial.world.totals().peak_origin_concurrency);
+        println!("{goodput:.2} of its best goodput, {peak} at once");
+        assert!(goodput >= 0.8 && peak <= 32 * 8);
+    }
+}
+
+#[test]
+fn a_stall_of_a_second_or_two_costs_no_request() {
+    for config in seeds().flat_map(|seed| [fleet(seed, ""), spread_out(fleet(seed, ""))]) {
+        let mut trial = Trial::new(config);
+        let stall = trial.offer(5, &[(300.0, &cart)]).end + Span(1_500);
+        trial
+            .script(move |fetch, page| page.latency = page.latency + (stall - fetch.arrived).max(Span::ZERO));
+        trial.offer(10, &[(300.0, &cart)]);
+        let span = trial.offer(3, &[(300.0, &cart)]);
+        trial.finish();
+        assert_eq!(trial.refusals(), 0);
+        assert!(wait(&trial.answers(0, &span), 0.99) <= Span(600), "requests are still held back");
     }
 }
 
