@@ -21,7 +21,7 @@ export function herdgate() {
     let inner;
     /** @type {Response | undefined} */
     let spare;
-    let answered = false;
+    let [hasRun, answered] = [false, false];
 
     const response = await cached(withoutUsedBody(request), place, async (sent) => {
       // `next` runs only once, and a range of a body that was not stored is asked for again. The whole will do.
@@ -30,6 +30,10 @@ export function herdgate() {
         spare = undefined;
         return whole;
       }
+      // The route's answer was for this client alone, but was made without an ignored cookie or parameter. The cache
+      // now knows that, and will pass the client's next request as it is.
+      if (hasRun && !answered) return new Response(null, { status: 307, headers: { location: request.url, "cache-control": "no-store" } });
+      hasRun = true;
       const forked = fork(c, sent);
       await forked.run(next);
       inner = forked.context;
@@ -37,7 +41,8 @@ export function herdgate() {
       const answer = new Response(inner.res.body, inner.res);
       for (const [name, value] of outer) if (ABOUT_SHARING.includes(name)) merge(answer.headers, name, value);
       const mayBeAskedAgain = ASKED_AGAIN.some((name) => request.headers.has(name) && !sent.headers.has(name));
-      if (mayBeAskedAgain && !answered) spare = answer.clone();
+      const isExact = sent.url === request.url && sent.headers.get("cookie") === request.headers.get("cookie");
+      if (mayBeAskedAgain && isExact && !answered) spare = answer.clone();
       return answer;
     });
 

@@ -96,8 +96,7 @@ impl Source for Fetcher {
     }
 
     fn is_exact(&self) -> bool {
-        self.request.knows_the_client()
-            || !(self.is_stripped || self.drops_query || self.visitor().drops_cookies())
+        !(self.is_stripped || self.drops_query || self.visitor().drops_cookies())
     }
 
     fn is_public_error(&self, headers: &Headers) -> bool {

@@ -82,6 +82,16 @@ test("a handler's Content-Length, which the runtime would ignore, never cuts its
   assert.deepEqual([text, complete, (await visit(handler, page.path)).text], ["aabb", true, "aabb"]);
 });
 
+test("a handler's private page is made from all that the visitor sent", async (t) => {
+  const handler = await useRig({ bundle: await built("tests/http/handler"), shield: false }, t);
+  const page = handler.origin.page(({ headers: { cookie } }) => ({
+    body: String(cookie),
+    headers: { "cache-control": "private", ...(!cookie && { "set-cookie": "session=new" }) },
+  }));
+  const { text, headers } = await handler.fetch(page.path, { headers: { cookie: "_ga=1" } });
+  assert.deepEqual([text, headers["set-cookie"]], ["_ga=1_ga=1", undefined]);
+});
+
 test("each client of an endless event stream has its own, gets events at once, and ends it by leaving", async () => {
   const page = rig.origin.page(({ response, n }) => {
     response.writeHead(200, fresh("", { "content-type": "text/event-stream" }).headers).write(`data: ${n}\n\n`);

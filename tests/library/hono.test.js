@@ -42,6 +42,18 @@ test("the route gets the request as keyed, and outer middleware keeps the client
   assert.deepEqual(seen(reply), { url: `${url}?utm=1`, rendered: "v1" });
 });
 
+test("a private page and a redirect are made from all that the visitor sent", async () => {
+  const follow = async (path, init) => {
+    const reply = await visit(rig, path, init);
+    assert.equal(reply.headers["set-cookie"], undefined);
+    return reply.status === 307 ? visit(rig, reply.headers.location.replace(`http://${rig.options.host}`, ""), init) : reply;
+  };
+  for (const [path, headers] of [["/account/1", {}], ["/account/2", { range: "bytes=0-" }]]) {
+    assert.equal((await follow(`${path}?utm=mail`, { headers: { ...headers, cookie: "_ga=1" } })).text, "1 mail");
+  }
+  for (const seconds of [0, 60]) assert.equal((await follow(`/old/${seconds}?utm=mail`)).headers.location, "/new?utm=mail");
+});
+
 test("a path with dot segments cannot put one route's answer under another's key", async () => {
   const route = page(versioned("max-age=60"));
   for (const dots of ["..", "%2E%2e"]) await visit(rig, `/files/${dots}${route.path}`);

@@ -66,6 +66,11 @@ app.use(async (c, next) => {
 });
 
 app.get("/files/*", (c) => c.text(`file ${c.req.path}`, 200, { "cache-control": "max-age=60" }));
+app.get("/account/*", (c) => {
+  if (!getCookie(c, "_ga")) setCookie(c, "session", "new");
+  return c.text(`${getCookie(c, "_ga")} ${c.req.query("utm")}`, 200, { "cache-control": "private" });
+});
+app.get("/old/:seconds", (c) => c.body(null, 301, { location: `/new${new URL(c.req.url).search}`, "cache-control": `max-age=${c.req.param("seconds")}` }));
 app.get("/endless/*", endless);
 app.post("/search", async (c) => c.text(`found ${await c.req.text()}`, 200, { "cache-control": "max-age=60" }));
 app.post("/:folder/:id/", async (c) => c.text(`saved ${await c.req.text()}`));
