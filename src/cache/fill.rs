@@ -182,7 +182,7 @@ impl Fill {
             self.leader.hand_over(delivery);
             return State::Done;
         }
-        self.note_for_the_zone(&delivery.ending);
+        self.note_for_the_zone(&delivery);
         let kept = self.land(delivery, None, self.read.cache.purges.span().1, false).await;
         self.share(kept, &[Store::DataCentre]).await
     }
@@ -232,7 +232,8 @@ impl Fill {
             lookup,
             source: &*self.source,
             lease: Lease { journal: lease.journal.max(cache.purges.span().1), ..*lease },
-            stored: self.revalidatable(),
+            // The shard may know of a purge that this isolate has yet to check its copy against.
+            stored: self.revalidatable().filter(|_| cache.purges.span().1 >= lease.journal),
             has_stand_in: self.read.stand_in().is_some(),
             purpose: lookup.label(if self.purpose == Purpose::Refresh { "refresh" } else { "fill" }),
         }
@@ -251,7 +252,7 @@ impl Fill {
         let (ending, journal) = (delivery.ending.clone(), cache.purges.span().1);
         let status = delivery.own.as_ref().map(|own| own.status);
         let has_shield = runtime.has_shield() && !lookup.local;
-        self.note_for_the_zone(&ending);
+        self.note_for_the_zone(&delivery);
         let delivery =
             Delivery { ending: delivery.ending.amended(|meta| meta.unpublished = has_shield), ..delivery };
         match grant {

@@ -7,7 +7,7 @@ pub use many::Wanted;
 
 use super::{Cache, Cached, Pass, PassMarker, fill::Fill};
 use crate::{
-    flight::{Arrival, Ask, Flight, Lookup, Reading, Source, Variant, send},
+    flight::{Answer, Arrival, Ask, Flight, Lookup, Reading, Source, Variant, outage, send},
     gate::Purpose,
     model::{
         Audience, Content, Ending, Entry, Failure, Marker, Meta, Miss, Outcome, Own, Reason, Staleness,
@@ -105,18 +105,29 @@ impl Cache {
             Ok(outcome) => return outcome,
             Err(Pass(miss, _)) => miss,
         };
-        let (lookup, purpose) = (&read.lookup, read.lookup.label("pass"));
-        let fetched = async {
-            let _permit = self.gates.enter(runtime, lookup.admission(lookup.purpose).as_ref()).await?;
-            send(runtime, &self.telemetry, lookup, &*read.source, Ask::Alone, purpose).await
-        };
-        match fetched.await {
+        match self.fetch_alone(runtime, &read.lookup, &*read.source, read.lookup.label("pass")).await {
             Ok(answer) => Outcome {
                 trace: Trace::Unstored(miss, answer.origin_status, Reason::Marker),
                 result: Ok(answer.content),
             },
             Err(failure) => Outcome { trace: Trace::Failed(miss, None, failure.cause), result: Err(failure) },
         }
+    }
+
+    /// One fetch that nobody shares, through the gate. `purpose` names it in the metrics.
+    pub async fn fetch_alone(
+        &self,
+        runtime: &Runtime,
+        lookup: &Lookup,
+        source: &dyn Source,
+        purpose: &'static str,
+    ) -> Result<Answer, Failure> {
+        let permit = self.gates.enter(runtime, lookup.admission(lookup.purpose).as_ref()).await?;
+        let result = send(runtime, &self.telemetry, lookup, source, Ask::Alone, purpose).await;
+        permit.iter().for_each(|permit| {
+            permit.answered(runtime, outage(&result).filter(|_| source.speaks_for_origin()))
+        });
+        result
     }
 
     /// An entry that may stand in for the origin's error to a request that has been [read](Cache::read) and then passed.
@@ -202,7 +213,11 @@ impl Read {
                 Some((Marker::BackOff(failure), _)) => return Finding::BackOff(failure),
                 // Only the cookies kept the last answer from being shared, so the shared copy comes from a fetch without.
                 Some((Marker::Pass(Reason::Cookies), _)) if source.audience() == Audience::Cookies => {
-                    let Some(anonymous) = source.anonymous() else { return Finding::Pass(None) };
+                    let Some(anonymous) = source.clone().anonymous() else { return Finding::Pass(None) };
+                    // A variant that the cookies select is not one for a fetch without them to fill, or to revalidate.
+                    if self.lookup.variant(&*anonymous, variant.vary.clone()).address != variant.address {
+                        return Finding::Miss(source);
+                    }
                     source = anonymous;
                 }
                 Some((Marker::Pass(reason), audience)) => {

@@ -66,7 +66,11 @@ impl Fetch<'_> {
         let failed = outage(&result).filter(|_| source.speaks_for_origin()).cloned();
         let Answer { content, origin_status, length, verdict } = match result {
             Ok(answer) => answer,
-            Err(failure) => return (Ending::Failed(failure, Audience::Anonymous).into(), failed),
+            // A cookie can crash a handler. But nobody who has sat out one time-out should sit out another.
+            Err(failure) => {
+                let concerns = if failure.cause == Cause::Timeout { Audience::Anonymous } else { audience };
+                return (Ending::Failed(failure, concerns).into(), failed);
+            }
         };
         let Content { status, headers, mut body, .. } = content;
         let mut own = Some(Own { status, origin_status, headers, unshared: None });
@@ -141,7 +145,8 @@ impl Terms {
     }
 }
 
-fn outage(result: &Result<Answer, Failure>) -> Option<&Failure> {
+/// What went wrong, if the origin is in trouble.
+pub fn outage(result: &Result<Answer, Failure>) -> Option<&Failure> {
     let (Ok(Answer { verdict: Verdict::Outage(failure, _), .. }) | Err(failure)) = result else {
         return None;
     };

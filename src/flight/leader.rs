@@ -89,8 +89,9 @@ impl Leader {
         mut commit: Commit<'_>,
     ) -> Ending {
         // That a page has gone is never an accident of one visitor.
-        commit.had_entry &= !own.as_ref().is_some_and(|own| matches!(own.status, 404 | 410));
-        let ending = self.conclude(ending, &commit);
+        let status = own.as_ref().map(|own| own.status);
+        commit.had_entry &= !matches!(status, Some(404 | 410));
+        let ending = self.conclude(ending, status, &commit);
         let Ending::Filled { address, meta, .. } = &ending else {
             self.flight.own.replace(own.map(|own| (own, body)));
             self.end(ending.clone());
@@ -98,7 +99,7 @@ impl Leader {
         };
         let (runtime, flight) = (&self.runtime, &self.flight);
         // Any bytes that come with the head of a file are the range that the leader's client asked for.
-        if meta.is_head() {
+        if meta.is_file_head() {
             flight.own.replace(own.take().zip(Some(std::mem::take(&mut body))));
         }
         let spool = flight
@@ -142,7 +143,7 @@ impl Leader {
             Pumped::Spilled(reason, rest) => {
                 let pass = Ending::Pass(reason, Audience::Anonymous);
                 let last = if reason == Reason::NoRoom { Ending::Again } else { pass };
-                let last = self.conclude(last, &Commit { had_entry: false, ..commit });
+                let last = self.conclude(last, None, &Commit { had_entry: false, ..commit });
                 spool.drain(runtime, rest, self.flights.max_object).await;
                 last
             }
@@ -150,7 +151,7 @@ impl Leader {
                 self.flights.telemetry.failure(&**runtime, "origin-broke-off", loggable(&meta.url));
                 let message = "The origin broke off its answer.".into();
                 let failure = Failure { message, ..Failure::new(Cause::Unreachable) };
-                let last = self.conclude(Ending::Failed(failure, Audience::Anonymous), &commit);
+                let last = self.conclude(Ending::Failed(failure, Audience::Anonymous), None, &commit);
                 flight.end(last.clone());
                 last
             }
@@ -162,7 +163,7 @@ impl Leader {
     ///
     /// One odd answer for a page that has been cacheable is more likely about its visitor, or a moment of the origin's,
     /// than about the page. It leaves no marker, and the next waiter fetches for the rest.
-    fn conclude(&self, ending: Ending, commit: &Commit<'_>) -> Ending {
+    fn conclude(&self, ending: Ending, status: Option<u16>, commit: &Commit<'_>) -> Ending {
         let (markers, now, journal) = (&self.flights.markers, self.runtime.now(), commit.journal);
         let note = |audience, marker: Marker, spare_first| match commit.is_first_hand {
             true => {
@@ -181,11 +182,13 @@ impl Leader {
             }
             // One user's error, or the `Retry-After` of their rate limit, must never lock out other users.
             Ending::Failed(failure, Audience::Anonymous) => {
-                // One visitor's reload is no stampede.
-                let is_lone =
-                    !self.flight.crowded.get() && !commit.had_entry && failure.retry_after.is_none();
+                // One visitor's reload is no stampede, and a 429 may be for that visitor's address alone.
+                let status = status.or(failure.page.as_ref().map(|page| page.status));
+                let is_for_all = failure.retry_after.is_some() && status != Some(429);
+                let is_lone = !self.flight.crowded.get() && !commit.had_entry && !is_for_all;
                 match note(Audience::Anonymous, Marker::BackOff(failure.clone()), is_lone) {
                     Some(Marker::BackOff(failure)) => Ending::Failed(failure, Audience::Anonymous),
+                    _ if failure.retry_after.is_some() => Ending::one_visitors(failure.clone()),
                     _ => ending,
                 }
             }

@@ -14,7 +14,7 @@ mod source;
 mod spool;
 mod table;
 
-pub use fetch::{Delivery, Fetch, count, send};
+pub use fetch::{Delivery, Fetch, count, outage, send};
 pub use leader::{Commit, Leader};
 pub use room::{Lingering, Reservation, Room};
 pub use source::{Account, Answer, Ask, Asker, Lookup, Source, Terms, Variant, Verdict, variant_key};

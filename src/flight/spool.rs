@@ -318,9 +318,11 @@ impl Reader {
         };
         let index = state.chunks.partition_point(|(offset, chunk)| offset + chunk.len() <= position);
         if let Some((offset, chunk)) = state.chunks.get(index).cloned() {
-            state.readers.insert(self.id, offset + chunk.len());
+            // The chunk may be the whole body by now, and the runtime copies what it is given.
+            let piece = chunk.slice(position - offset..position - offset + PIECE);
+            state.readers.insert(self.id, position + piece.len());
             self.spool.drained.ring();
-            return Some(Ok(Some(chunk.slice(position - offset..chunk.len()))));
+            return Some(Ok(Some(piece)));
         }
         match &state.end {
             End::Open => None,

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     cache::Cache,
-    flight::{Answer, Ask, Lookup, Source, send},
+    flight::{Answer, Lookup, Source},
     gate::Purpose,
     model::{Bypass, Content, Failure, Outcome, Trace},
     platform::{Body, IS_COMPLETE, Runtime},
@@ -128,9 +128,7 @@ impl Proxy {
             settings,
             slices_sent,
         };
-        let Fetcher { runtime, lookup, .. } = &fetcher;
-        let _permit = self.cache.gates.enter(runtime, lookup.admission(Purpose::Warm).as_ref()).await?;
-        send(runtime, &self.cache.telemetry, lookup, &fetcher, Ask::Alone, "probe").await
+        self.cache.fetch_alone(&fetcher.runtime, &fetcher.lookup, &fetcher, "probe").await
     }
 
     /// Answers a request through the cache, or says why it must go to the origin as it is.

@@ -30,9 +30,18 @@ pub enum Ending {
 
 impl Ending {
     /// The ending of a fill that the gate refused. It refuses background work first, so unless the fill was for a
-    /// client, that counts as one visitor's error: it leaves no back-off, and those who waited try for themselves.
+    /// client, that counts as [one visitor's](Ending::one_visitors).
     pub fn refused(refusal: Failure, was_for_a_client: bool) -> Ending {
-        Ending::Failed(refusal, if was_for_a_client { Audience::Anonymous } else { Audience::Credentials })
+        if was_for_a_client {
+            Ending::Failed(refusal, Audience::Anonymous)
+        } else {
+            Ending::one_visitors(refusal)
+        }
+    }
+
+    /// A failure that may be one visitor's alone. It leaves no back-off, and those who waited try for themselves.
+    pub fn one_visitors(failure: Failure) -> Ending {
+        Ending::Failed(failure, Audience::Credentials)
     }
 
     /// The entry, if there is one.

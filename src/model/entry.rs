@@ -123,7 +123,7 @@ impl Meta {
     }
 
     /// Whether it is the head of a large file. Its slices have no headers.
-    pub fn is_head(&self) -> bool {
+    pub fn is_file_head(&self) -> bool {
         self.status == PARTIAL && self.headers.iter().next().is_some()
     }
 

@@ -1,6 +1,6 @@
 //! The caller's end: time-outs, one retry, and the health of each object.
 
-use super::{Call, HEARTBEAT, Name, Ping, Preamble, wire};
+use super::{Call, HEARTBEAT, Invalidate, Name, Ping, Preamble, Put, wire};
 use crate::{
     model::{Region, Telemetry},
     platform::{Body, Fault, Runtime, within},
@@ -115,7 +115,10 @@ impl Client {
             Err(fault) if !fault.overloaded => Health::Down { until: runtime.now() + REST, pinged: false },
             _ => Health::Answered(runtime.now()),
         };
-        self.health.borrow_mut().insert(name, health);
+        // A shard passes these on, so their failure may be the journal's.
+        if result.is_ok() || !matches!(label, Invalidate::LABEL | Put::LABEL) {
+            self.health.borrow_mut().insert(name, health);
+        }
         result.inspect_err(|fault| {
             self.telemetry.failure(&**runtime, "shield", &format!("{label} to {name}: {}", fault.message));
         })

@@ -148,6 +148,14 @@ test("what has no lifetime is left to the zone's cache for two hours, unless the
   assert.equal(await usesZone("/__cf"), false);
 });
 
+test("a file that was missing for a moment is not left to the zone", async () => {
+  const page = rig.origin.page({ status: 404 });
+  await visit(rig, page.path);
+  page.script = { headers: { "cache-control": "max-age=600", "cf-cache-status": "MISS" } };
+  await rig.advance(31_000);
+  assert.equal((await visit(rig, page.path)).cache.stored, true);
+});
+
 test("a page that gains a lifetime is taken back from the zone, but not for one that the zone has added", async () => {
   const page = rig.origin.page({});
   await visit(rig, page.path);

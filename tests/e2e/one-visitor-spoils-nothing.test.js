@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { until, useRig } from "../rig/index.js";
+import { barrier, until, useRig } from "../rig/index.js";
 import { assertAll, hold, stampede, versioned, visit } from "../rig/scenes.js";
 
 const rig = await useRig({ isolates: 3, patient: true, settings: { origin: { max_concurrency: 2 } } });
@@ -15,6 +15,18 @@ test("one user's rate limit does not lock out other users", async () => {
   await stampede(rig, page, 6, as({ authorization: "greedy" }));
   await rig.settle();
   assertAll(await rig.burst(3, page.path, as({ authorization: "modest" })), "mine");
+});
+
+test("a cookie that crashes the origin fails only the visitor who sent it", async () => {
+  const [good, crash] = [versioned("public, max-age=60"), barrier()];
+  const page = rig.origin.page(async (call) => (call.headers.cookie ? crash.wait().then(() => void call.response.destroy()) : good(call)));
+  const culprit = rig.fetch(page.path, as({ cookie: "sid=%" }));
+  await until(() => page.calls.length === 1);
+  await rig.resetCounts();
+  const others = rig.burst(6, page.path);
+  await until(async () => (await rig.counts()).requests >= 6);
+  crash.open();
+  assert.deepEqual([(await culprit).status, ...(await others).map(({ status }) => status)], [502, 200, 200, 200, 200, 200, 200]);
 });
 
 for (const status of [403, 431]) {

@@ -9,6 +9,7 @@ mod gate;
 mod geography;
 mod hot_key;
 mod purge;
+mod races;
 mod shield;
 mod slices;
 mod streaming;

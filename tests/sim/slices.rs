@@ -66,10 +66,13 @@ fn a_crowd_that_seeks_costs_only_the_slices_that_it_touches() {
 
 #[test]
 fn a_cold_range_near_the_end_starts_as_soon_as_a_small_file_would() {
-    for (shield, range) in
-        [(true, LENGTH - 100..LENGTH), (true, SLICE + 9..LENGTH), (false, SLICE..SLICE + 1)]
-    {
-        let (mut world, _) = Site::start(Config { shield, regions: 3, ..config() });
+    for (shield, range, lifetime) in [
+        (true, LENGTH - 100..LENGTH, "max-age=60"),
+        (true, SLICE + 9..LENGTH, "max-age=0"),
+        (false, SLICE..SLICE + 1, "max-age=60"),
+    ] {
+        let (mut world, site) = Site::start(Config { shield, regions: 3, ..config() });
+        site.amend(move |_, page| page.headers.set("cache-control", lifetime));
         world.set_server(Server { latency: Span(500), spread: 0.0, ..Server::default() });
         get(&mut world, 1, FILES + 1);
         let [small, far] = [Request::page(FILES), range_of(range.clone())].map(|it| send(&mut world, 1, it));

@@ -66,11 +66,13 @@ impl Fill {
     }
 
     /// Tells the data centre of a key that is left to the zone's cache. A marker is soon gone, and each fill that finds
-    /// out again is a request that the zone would have spared the origin.
-    pub(super) fn note_for_the_zone(&self, ending: &Ending) {
+    /// out again is a request that the zone would have spared the origin. An error or a redirect may be as brief as
+    /// a deploy, so it gets no such note.
+    pub(super) fn note_for_the_zone(&self, Delivery { ending, own, .. }: &Delivery) {
         let Read { cache, runtime, lookup, .. } = &*self.read;
         if let Ending::Pass(reason, Audience::Anonymous) = *ending
             && reason.suits_the_zone()
+            && own.as_ref().is_some_and(|own| own.status < 300)
             && self.source.is_on_the_zone()
             && !lookup.local
         {

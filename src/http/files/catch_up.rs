@@ -31,10 +31,14 @@ pub(in crate::http) fn catch_up(proxy: &Proxy, client: Rc<Fetcher>, content: &mu
 }
 
 /// What the client has been told of the bytes to come.
-type Edition = (u16, [Option<String>; 4]);
+type Edition = (u16, [Option<String>; 5]);
 
 fn edition(status: u16, headers: &Headers) -> Edition {
-    (status, ["etag", "last-modified", "content-length", "content-encoding"].map(|name| headers.get(name)))
+    (
+        status,
+        ["etag", "last-modified", "content-length", "content-encoding", "cache-control"]
+            .map(|name| headers.get(name)),
+    )
 }
 
 struct CatchUp {
@@ -56,7 +60,12 @@ impl CatchUp {
         };
         match shared {
             Some(outcome) => outcome.result,
-            None => self.proxy.fetch_alone(runtime, lookup, &*self.client).await.map(|it| it.content),
+            None => self
+                .proxy
+                .cache
+                .fetch_alone(runtime, lookup, &*self.client, "pass")
+                .await
+                .map(|it| it.content),
         }
         .map_err(|failure| format!("the origin did not answer again: {failure}"))
     }

@@ -3,10 +3,10 @@
 use super::{File, Slice};
 use crate::{
     cache::{Cached, Pass},
-    flight::{Answer, Ask, Asker, Lookup, Source, Verdict, send},
+    flight::{Answer, Asker, Verdict},
     http::{Proxy, fetcher::Fetcher, vary},
     model::{Audience, Cause, Failure, Headers, Mark, Outcome, Reason, Trace, loggable},
-    platform::{Blob, Body, Chunks, Handoff, Parts, Runtime, Task},
+    platform::{Blob, Body, Chunks, Handoff, Parts, Task},
     policy::Span,
     settings::Settings,
 };
@@ -184,7 +184,8 @@ impl Download {
         let (lookup, source) = self.wanted.clone().read_by(self.client.clone());
         match self
             .proxy
-            .fetch_alone(&self.client.runtime, &lookup, &*source)
+            .cache
+            .fetch_alone(&self.client.runtime, &lookup, &*source, "pass")
             .await
             .map_err(Setback::Failed)?
         {
@@ -282,24 +283,5 @@ impl Parts for Download {
             self.advance(part.as_ref().and_then(|part| part.length()).unwrap_or(0));
             Ok(part.map(Body::Stream))
         })
-    }
-}
-
-impl Proxy {
-    /// One fetch that nobody shares, through the gate.
-    pub(super) async fn fetch_alone(
-        &self,
-        runtime: &Runtime,
-        lookup: &Lookup,
-        source: &dyn Source,
-    ) -> Result<Answer, Failure> {
-        let permit = self.cache.gates.enter(runtime, lookup.admission(lookup.purpose).as_ref()).await?;
-        let result = send(runtime, &self.cache.telemetry, lookup, source, Ask::Alone, "pass").await;
-        let outage = match &result {
-            Ok(Answer { verdict: Verdict::Outage(failure, _), .. }) | Err(failure) => Some(failure),
-            Ok(_) => None,
-        };
-        permit.iter().for_each(|permit| permit.answered(runtime, outage));
-        result
     }
 }

@@ -122,9 +122,10 @@ impl Proxy {
             let outcome = self.cache.read(&client.runtime, client.lookup.clone(), client.clone()).await;
             let (trace, mut head, file) = match outcome.map_err(Why::Unshared)? {
                 page if !IS_COMPLETE => return Ok((page, None)),
-                Outcome { trace: Trace::Unstored(_, PARTIAL, reason), .. }
-                    if client.far_range().is_some() =>
-                {
+                Outcome {
+                    trace: Trace::Unstored(_, PARTIAL, reason),
+                    result: Ok(Content { windows: None, .. }),
+                } if client.far_range().is_some() => {
                     if reason == Reason::Cookies {
                         continue;
                     } else {

@@ -11,13 +11,16 @@ use crate::{
 use std::ops::Range;
 
 impl Fetcher {
-    /// The request's range up to the end of its first slice, if it starts past `max_object`.
+    /// The request's range up to the end of its first slice, if it starts past `max_object`. A wrong guess costs a second
+    /// request on the same permit, which `max_rate` would not count.
     pub(in crate::http) fn far_range(&self) -> Option<Range<usize>> {
         let (settings, request) = (&self.settings, &*self.request);
         let Range { start, end } = range::select(&request.header("range")?, usize::MAX)?;
         let size = slice_size(settings);
-        ((settings.max_object..settings.max_file).contains(&start) && can_be_sliced(request))
-            .then(|| start..end.min(start - start % size + size))
+        ((settings.max_object..settings.max_file).contains(&start)
+            && can_be_sliced(request)
+            && self.lookup.rule.origin.max_rate.is_none())
+        .then(|| start..end.min(start - start % size + size))
     }
 }
 

@@ -234,7 +234,7 @@ impl Entries {
     }
 
     /// Notes that other tiers may hold an entry of `page` that is not here, so that a write still purges it.
-    fn forget(&self, page: Id, until: Time, now: Time) -> Result<(), Fault> {
+    pub(super) fn forget(&self, page: Id, until: Time, now: Time) -> Result<(), Fault> {
         if until <= now.max(self.forgotten_until(page)?) {
             return Ok(());
         }

@@ -114,8 +114,9 @@ impl Shard {
         let (ask, now) = (&caller.ask, runtime.now());
         // A purge may be there to correct a page whose validator has not changed.
         let is_unpurged = |(Entry { meta, .. }, _): &(Entry, _)| {
-            !meta.soft_purged
-                && (meta.journal >= lease.journal || (ask.is_unpurged && ask.version == meta.version))
+            let checked_through =
+                if ask.is_unpurged && ask.version == meta.version { ask.journal.1 } else { 0 };
+            !meta.soft_purged && meta.journal.max(checked_through) >= lease.journal
         };
         let (stored, _room) = self.load(caller)?.filter(is_unpurged).unzip();
         let fetch = Fetch {
@@ -213,7 +214,12 @@ impl Shard {
             permit,
             keep: &keep,
         };
+        let keep_until = delivery.ending.meta().map(|meta| meta.windows.keep_until);
         let ending = running.leader.commit(delivery, commit).await;
+        // Isolates keep a page that has only streamed through here.
+        if let Some(until) = keep_until.filter(|_| !is_stored.get()) {
+            self.entries.forget(running.page, until, runtime.now()).unwrap_or_else(log);
+        }
         if matches!(ending, Ending::Pass(reason, Audience::Anonymous) if reason != Reason::NoCache) {
             self.entries.supersede(caller.ask.address).unwrap_or_else(log);
         }

@@ -13,8 +13,8 @@ use super::{
     object::{Context, Responder},
 };
 use crate::{
-    flight::{Flight, Flights, Reading, Reservation},
     model::{Address, Audience, Ending, Entry, Id, Journal, Marker, Meta, PARTIAL, Reason, Tier},
+    flight::{Delivery, Flight, Flights, Reading, Reservation},
     platform::{Body, Fault, Store, alongside},
     policy::{Phase, Time},
     protocol::{Acquire, Acquired, Gates, Inspected, Invalidate, Name},
@@ -144,12 +144,17 @@ impl Shard {
     }
 
     fn reply(&self, caller: &Caller<'_>, ending: Ending, body: Body) -> Result<(), Fault> {
-        match (&ending, self.stand_in(caller)) {
-            (Ending::Failed(failure, _), Some(meta)) => {
-                let body = self.entries.stream(caller.ask.address)?;
-                caller.responder.send(Acquired::StandIn(Some(failure.clone()), meta.clone()), body);
-            }
-            _ => caller.responder.send(Acquired::Ended(self.with_heat(caller, ending), None), body),
+        self.reply_with(caller, Delivery { ending, own: None, body })
+    }
+
+    /// Sends `delivery`, or in place of a failure, an entry that can stand in.
+    fn reply_with(&self, caller: &Caller<'_>, Delivery { ending, own, body }: Delivery) -> Result<(), Fault> {
+        if let (Ending::Failed(failure, _), Some(_)) = (&ending, self.stand_in(caller))
+            && let Some((meta, body)) = self.stored_entry(caller)?
+        {
+            caller.responder.send(Acquired::StandIn(Some(failure.clone()), meta), body);
+        } else {
+            caller.responder.send(Acquired::Ended(self.with_heat(caller, ending), own), body);
         }
         Ok(())
     }
@@ -157,14 +162,8 @@ impl Shard {
     /// Answers the caller whose request the flight has sent.
     async fn reply_to_leader(&self, caller: &Caller<'_>, flight: &Flight) -> Result<(), Fault> {
         let ending = flight.ending(&self.context.runtime).await;
-        let is_covered = matches!(ending, Ending::Failed(..)) && self.stand_in(caller).is_some();
-        match flight.take_own().filter(|_| !is_covered) {
-            Some((own, body)) => {
-                caller.responder.send(Acquired::Ended(self.with_heat(caller, ending), Some(own)), body);
-                Ok(())
-            }
-            None => self.reply(caller, ending, Body::default()),
-        }
+        let (own, body) = flight.take_own().unzip();
+        self.reply_with(caller, Delivery { ending, own, body: body.unwrap_or_default() })
     }
 
     fn with_heat(&self, caller: &Caller<'_>, ending: Ending) -> Ending {
