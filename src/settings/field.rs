@@ -33,7 +33,7 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn refuse(&self, allowed: &str) -> SettingsError {
-        SettingsError(format!("{} is {}, but must be {allowed}", self.path, shorten(self.value.to_string())))
+        SettingsError(format!("{} is {}, but must be {allowed}", self.path, shown(&self.path, self.value)))
     }
 
     /// Reads a table with `read`, then refuses any key that it did not ask for.
@@ -251,9 +251,18 @@ impl<'a> Table<'a> {
         Err(SettingsError(format!(
             "{}.{key} (set to {}) is not a known key.{} The keys here are {}",
             self.path,
-            shorten(value.to_string()),
+            shown(&format!("{}.{key}", self.path), value),
             nearest.map(|name| format!(" Did you mean {name}?")).unwrap_or_default(),
             self.known.join(", "),
         )))
     }
+}
+
+/// A value as an error repeats it. Errors are logged, and whatever is meant for an origin's `headers` may be a key.
+fn shown(path: &str, value: &Value) -> String {
+    let is_origin = path.starts_with("HERDGATE.origin");
+    if is_origin && (path.contains(".head") || value.is_object() || value.is_array()) {
+        return "not shown here".into();
+    }
+    shorten(value.to_string())
 }

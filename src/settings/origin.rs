@@ -233,7 +233,8 @@ pub fn base_url(name: &str, text: &str) -> Result<String, SettingsError> {
             return Ok([origin, url.path.trim_end_matches('/')].concat());
         }
     };
-    let value = serde_json::Value::from(text);
+    // A query may hold a key.
+    let value = serde_json::Value::from(text.split_inclusive('?').next());
     Err(SettingsError(format!(
         "{name} is {value}, but must be a URL {problem}, such as \"https://origin.example.com\""
     )))

@@ -254,3 +254,17 @@ fn a_quota_is_read_as_people_type_it() {
         );
     }
 }
+
+#[test]
+fn an_error_never_repeats_what_may_be_an_origins_key() {
+    for origin in [
+        r#"{"headers": ["X-Key: s3cret"]}"#,
+        r#"{"headers": "X-Key: s3cret"}"#,
+        r#"{"header": {"X-Key": "s3cret"}}"#,
+        r#"{"headers": {"X-Key": {"value": "s3cret"}}}"#,
+        r#"{"url": "https://api.example.com/?key=s3cret"}"#,
+    ] {
+        let error = Settings::from_json(&format!(r#"{{"origins": {{"api": {origin}}}}}"#)).unwrap_err().0;
+        assert!(error.contains("origins.api") && !error.contains("s3cret"), "{error}");
+    }
+}
