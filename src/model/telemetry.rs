@@ -2,7 +2,7 @@
 
 use super::{
     Cause,
-    top::{Finding, Kind, Sampler, Top},
+    top::{Finding, Kind, Sampler, Thinning, Top, Totals},
 };
 use crate::{
     platform::{IS_COMPLETE, Platform},
@@ -16,6 +16,7 @@ pub type Counts = Vec<(String, u64)>;
 
 /// The upper bounds, in milliseconds, of the origin latency histogram.
 pub const LATENCY_BOUNDS: [i64; 9] = [10, 25, 50, 100, 250, 500, 1_000, 2_500, 10_000];
+const LATENCY_BUCKETS: [&str; 10] = ["10", "25", "50", "100", "250", "500", "1000", "2500", "10000", "inf"];
 
 /// How often one kind of failure may be logged.
 const LOG_EVERY: Span = Span::secs(10);
@@ -23,14 +24,14 @@ const LOG_EVERY: Span = Span::secs(10);
 /// Adds `more` to `counts`.
 pub fn merge(counts: &mut Counts, more: Counts) {
     for (name, count) in more {
-        add(counts, name, count);
+        add(counts, &name, count);
     }
 }
 
-fn add(counts: &mut Counts, name: String, count: u64) {
-    match counts.binary_search_by(|(other, _)| other.cmp(&name)) {
+fn add(counts: &mut Counts, name: &str, count: u64) {
+    match counts.binary_search_by(|(other, _)| other.as_str().cmp(name)) {
         Ok(at) => counts[at].1 = counts[at].1.saturating_add(count),
-        Err(at) => counts.insert(at, (name, count)),
+        Err(at) => counts.insert(at, (name.to_owned(), count)),
     }
 }
 
@@ -53,7 +54,10 @@ pub struct Telemetry {
     spared_bytes: Cell<u64>,
     top: RefCell<Top>,
     hits: RefCell<Sampler>,
+    misses: RefCell<Thinning>,
     counts: RefCell<Counts>,
+    /// Where a name is put together, so that counting allocates nothing.
+    name: RefCell<String>,
     logged: RefCell<Vec<Logged>>,
 }
 
@@ -82,28 +86,48 @@ impl Telemetry {
         }
     }
 
+    /// Counts a request that was no hit from memory. If it is chosen for the tables, `describe` gives its URL as keyed,
+    /// and why it went to the origin.
+    pub fn missed(&self, now: Time, describe: impl FnOnce() -> (String, Vec<Finding>)) {
+        self.with_top(|top| {
+            top.total(now, Totals { requests: 1, ..Totals::default() });
+            if let Some(weight) = self.misses.borrow_mut().weight() {
+                let (url, findings) = describe();
+                top.asked_for(now, &url, weight);
+                top.explain(now, &url, findings, weight);
+            }
+        });
+    }
+
     /// Hands over the recent traffic.
     pub fn take_top(&self) -> Top {
         let mut top = self.top.take();
         if IS_COMPLETE {
             self.hits.borrow_mut().flush(&mut top);
+            self.misses.borrow_mut().restart();
         }
         top
     }
 
     /// Counts one event. The name's parts come from the code, never from a request, so there are only so many.
     pub fn count(&self, name: &[&'static str]) {
-        self.add(name.join("/"), 1);
+        self.add(name, 1);
     }
 
-    fn add(&self, name: String, count: u64) {
-        add(&mut self.counts.borrow_mut(), name, count);
+    fn add(&self, parts: &[&str], count: u64) {
+        let mut name = self.name.borrow_mut();
+        name.clear();
+        for part in parts {
+            name.push('/');
+            name.push_str(part);
+        }
+        add(&mut self.counts.borrow_mut(), &name[1..], count);
     }
 
     /// Counts a request to the origin that the settings give this name, from when it was `sent` until `now`.
     pub fn count_for_origin(&self, name: &str, failed: Option<Cause>, sent: Time, now: Time) {
         self.with_top(|top| top.occupied(now, name, (now - sent).0.max(0) as u64));
-        self.add(["origin_results", name, failed.map_or("ok", Cause::name)].join("/"), 1);
+        self.add(&["origin_results", name, failed.map_or("ok", Cause::name)], 1);
     }
 
     /// Counts a request for `url` that went to the origin at `sent`, and logs it if it failed.
@@ -132,21 +156,22 @@ impl Telemetry {
     ) {
         self.count(&["origin_requests", purpose, failed.map_or("ok", Cause::name)]);
         let latency = platform.now() - sent;
-        let bound = LATENCY_BOUNDS.iter().find(|bound| latency.0 <= **bound);
-        self.add(
-            bound.map_or("origin_latency_bucket/inf".into(), |ms| format!("origin_latency_bucket/{ms}")),
-            1,
-        );
-        self.add("origin_latency_ms".into(), latency.0.max(0) as u64);
-        if !matches!(purpose, "value" | "probe") {
+        let bucket = LATENCY_BOUNDS.iter().filter(|bound| latency.0 > **bound).count();
+        self.count(&["origin_latency_bucket", LATENCY_BUCKETS[bucket]]);
+        self.add(&["origin_latency_ms"], latency.0.max(0) as u64);
+        if IS_COMPLETE && !matches!(purpose, "value" | "probe") {
             // Every other request has a client, whose answer says why it was made.
             let finding = match failed {
                 Some(cause) => Some(Finding(Kind::Failure, cause.name().into())),
                 None => (purpose == "refresh").then(|| Finding(Kind::Expired, String::new())),
             };
             let (mut top, now) = (self.top.borrow_mut(), platform.now());
-            top.fetched(now, url, latency.0.max(0) as u64, failed.is_some());
-            top.explain(now, url, finding.into_iter().collect());
+            let (origin_ms, origin_failures) = (latency.0.max(0) as u64, failed.is_some().into());
+            top.total(now, Totals { origin_requests: 1, origin_failures, origin_ms, ..Totals::default() });
+            if let Some(weight) = self.misses.borrow_mut().weight() {
+                top.fetched(now, url, origin_ms, weight);
+                top.explain(now, url, finding.into_iter().collect(), weight);
+            }
         }
     }
 
@@ -158,10 +183,10 @@ impl Telemetry {
     /// Hands over everything counted so far.
     pub fn take(&self) -> Counts {
         if self.memory_hits.get() > 0 {
-            self.add("requests/hit/memory".into(), self.memory_hits.take());
+            self.add(&["requests/hit/memory"], self.memory_hits.take());
         }
         if self.spared_bytes.get() > 0 {
-            self.add("spared_bytes".into(), self.spared_bytes.take());
+            self.add(&["spared_bytes"], self.spared_bytes.take());
         }
         self.counts.take()
     }

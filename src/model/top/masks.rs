@@ -7,7 +7,7 @@ const LONGEST_NAME: usize = 64;
 
 /// Whether `text` looks made by a machine: a token, a digest or a UUID. Words seldom switch between letters and digits,
 /// or from lower to upper case.
-fn is_token(text: &str) -> bool {
+pub fn is_token(text: &str) -> bool {
     let switches = |pair: &&[u8]| match (pair[0], pair[1]) {
         (a, b) if !a.is_ascii_alphanumeric() || !b.is_ascii_alphanumeric() => false,
         (a, b) => {

@@ -8,7 +8,7 @@ mod sketch;
 #[cfg(test)]
 mod tests;
 
-pub(super) use sampler::Sampler;
+pub(super) use sampler::{Sampler, Thinning};
 
 use crate::platform::{Span, Time};
 use serde::{Deserialize, Serialize};
@@ -186,16 +186,17 @@ impl Top {
     /// Counts `requests` from visitors for `url`.
     pub fn requested(&mut self, at: Time, url: &str, requests: u64) {
         self.total(at, Totals { requests, ..Totals::default() });
+        self.asked_for(at, url, requests);
+    }
+
+    /// The same for the tables alone.
+    pub(super) fn asked_for(&mut self, at: Time, url: &str, requests: u64) {
         self.tables_at(at).into_iter().for_each(|tables| tables.hot.add(masks::url(url), requests));
     }
 
-    /// Counts a request to the origin.
-    pub fn fetched(&mut self, at: Time, url: &str, ms: u64, failed: bool) {
-        self.total(
-            at,
-            Totals { origin_requests: 1, origin_failures: failed.into(), origin_ms: ms, ..Totals::default() },
-        );
-        let cost = || Cost { requests: 1, ms, ..Cost::default() };
+    /// Adds to the tables so many `requests` to the origin, of `ms` each.
+    pub fn fetched(&mut self, at: Time, url: &str, ms: u64, requests: u64) {
+        let cost = || Cost { requests, ms: ms.saturating_mul(requests), ..Cost::default() };
         self.tables_at(at).into_iter().for_each(|tables| tables.costly.add(masks::path(url), cost()));
     }
 
@@ -211,13 +212,13 @@ impl Top {
         self.origins.iter().find(|(at, _)| *at == start).map_or(Vec::new(), |(_, step)| step.heaviest())
     }
 
-    /// Notes why a request for `url` went to the origin.
-    pub fn explain(&mut self, at: Time, url: &str, findings: Vec<Finding>) {
+    /// Notes why so many `requests` for `url` went to the origin.
+    pub fn explain(&mut self, at: Time, url: &str, findings: Vec<Finding>, requests: u64) {
         let Some(tables) = self.tables_at(at).filter(|_| !findings.is_empty()) else { return };
         let mut cost = Cost::default();
         for finding in findings {
-            cost.findings.add(finding.clone(), 1);
-            tables.findings.add(finding, 1);
+            cost.findings.add(finding.clone(), requests);
+            tables.findings.add(finding, requests);
         }
         tables.costly.add(masks::path(url), cost);
     }

@@ -68,3 +68,31 @@ impl Sampler {
         (self.seen, self.pending, self.gap) = (0, 0, 0);
     }
 }
+
+/// Chooses among the other requests: all of them at first, and in a busy isolate one in [`THINNED`].
+pub(in crate::model) struct Thinning {
+    seen: u64,
+    random: fastrand::Rng,
+}
+
+/// So many of each report are all chosen. A request to the origin is seen twice.
+const EXACT: u64 = 2048;
+const THINNED: u64 = 16;
+
+impl Default for Thinning {
+    fn default() -> Thinning {
+        Thinning { seen: 0, random: fastrand::Rng::with_seed(1) }
+    }
+}
+
+impl Thinning {
+    /// How many requests the next one stands for, if it is chosen.
+    pub(in crate::model) fn weight(&mut self) -> Option<u64> {
+        self.seen += 1;
+        if self.seen <= EXACT { Some(1) } else { (self.random.u64(..THINNED) == 0).then_some(THINNED) }
+    }
+
+    pub(in crate::model) fn restart(&mut self) {
+        self.seen = 0;
+    }
+}

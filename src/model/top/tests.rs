@@ -48,9 +48,9 @@ fn endless_urls_and_names_take_bounded_memory_and_hide_nothing_heavy() {
             let is_heavy = request % 10 == 0;
             let url = format!("https://a.test/{}", if is_heavy { "heavy".into() } else { word(400) });
             top.requested(now, &url, 1);
-            top.fetched(now, &url, 10, false);
+            top.fetched(now, &url, 10, 1);
             let name = |index| if is_heavy && index == 0 { "theme".into() } else { masks::name(&word(64)) };
-            top.explain(now, &url, (0..3).map(name).map(|name| Finding(Kind::Cookie, name)).collect());
+            top.explain(now, &url, (0..3).map(name).map(|name| Finding(Kind::Cookie, name)).collect(), 1);
         }
         fleet.merge(top);
     }
@@ -102,4 +102,19 @@ fn few_hits_are_counted_by_url_even_in_a_quiet_isolate_and_each_falls_in_its_own
     let rows = hottest(&top, NOW);
     assert_eq!(rows[0], ("a.test/hot".into(), 20));
     assert!((10..=20).contains(&(rows.len() - 1)), "{} of 60 were chosen", rows.len() - 1);
+}
+
+#[test]
+fn a_busy_isolate_describes_few_of_its_misses_and_keeps_their_shares_and_their_total() {
+    let (telemetry, mut described) = (Telemetry::default(), 0);
+    for miss in 0..100_000 {
+        telemetry.missed(NOW, || {
+            described += 1;
+            (if miss % 4 == 0 { "https://a.test/b" } else { "https://a.test/a" }.into(), Vec::new())
+        });
+    }
+    let top = telemetry.take_top();
+    assert_eq!(top.timeline(NOW).map(|(_, totals)| totals.requests).sum::<u64>(), 100_000);
+    let shares: Vec<_> = hottest(&top, NOW).iter().map(|(_, count)| (count + 2500) / 5000).collect();
+    assert_eq!((shares, described < 10_000), (vec![15, 5], true));
 }

@@ -18,7 +18,7 @@ pub fn rehearsal_reply(env: &JsValue, message: Vec<u8>) -> Option<Vec<u8>> {
     let (runtime, message) = (runtime(&instance, &JsValue::UNDEFINED, None), Body::Whole(Blob::new(message)));
     let (head, _) = wire::read(&runtime, message, Span::ZERO).now_or_never()?.ok()?;
     let mut top = Top::default();
-    top.fetched(now(), "/", 1, false);
+    top.fetched(now(), "/", 1, 1);
     let preamble: Preamble = (vec![("rehearsal".into(), 1)], top, None);
     Some(wire::plain(&[wire::encode(&preamble), reply(&instance, &head).ok()?].concat()))
 }
