@@ -221,6 +221,7 @@ impl Fill {
     async fn fetch(&self, grant: Grant) -> State {
         let (Read { cache, runtime, .. }, Grant::Lent(lease) | Grant::Own { lease, .. }) =
             (&*self.read, &grant);
+        self.read.has_doubted.set(true);
         let fetch = self.fetch_under(lease).run(runtime, &cache.flights);
         let (delivery, outage) = alongside(fetch, self.renew(&grant)).await;
         State::Commit(grant, delivery, outage)

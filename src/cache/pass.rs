@@ -45,7 +45,7 @@ impl Cache {
                 || (!cached.is_superseded.get() && now < windows.stale_until.max(windows.error_until))
         };
         let miss = if vary.is_empty() { Miss::Uri } else { Miss::Vary };
-        (reason != Reason::Cookies && !self.memory.exact(&variant).as_ref().is_some_and(is_of_use))
+        (!reason.calls_for_less() && !self.memory.exact(&variant).as_ref().is_some_and(is_of_use))
             .then_some(Pass(miss, Some(PassMarker { id: address.marked(audience), audience, reason })))
     }
 

@@ -57,8 +57,8 @@ pub(super) struct Read {
     pub(super) skips_stores: Cell<bool>,
     /// The version of a fill that a purge overtook, which its shard must not send again.
     pub(super) rejected: Cell<u64>,
-    /// This request has already seen one error that may have been another visitor's alone.
-    has_doubted: Cell<bool>,
+    /// The next error is believed: this request has been sent itself, or has seen one that may have been another's alone.
+    pub(super) has_doubted: Cell<bool>,
     /// A batch refreshes its entries together, so this request starts no refresh.
     is_batched: Cell<bool>,
     /// The flight that its batch has started for it.
@@ -201,16 +201,20 @@ impl Read {
     }
 
     fn find(&self, variant: &Variant, cached: Option<Rc<Cached>>, miss: Miss) -> Finding {
+        let was_cacheable = cached.is_some() || !variant.vary.is_empty();
         match cached {
             _ if miss == Miss::Request => return Finding::Pass(None),
             Some(cached) if self.is_servable(&cached) => return Finding::Hit(cached),
             _ => {}
         }
-        let mut source = self.source.clone();
+        let mut source = if was_cacheable { self.trimmed() } else { self.source.clone() };
         loop {
             match self.cache.marker(variant.address, source.audience(), self.runtime.now()) {
                 None => return Finding::Miss(source),
                 Some((Marker::BackOff(failure), _)) => return Finding::BackOff(failure),
+                Some((Marker::Pass(Reason::Ignored), _)) => {
+                    return Finding::Miss(source.trimmed().unwrap_or(source));
+                }
                 // Only the cookies kept the last answer from being shared, so the shared copy comes from a fetch without.
                 Some((Marker::Pass(Reason::Cookies), _)) if source.audience() == Audience::Cookies => {
                     let Some(anonymous) = source.clone().anonymous() else { return Finding::Pass(None) };
@@ -226,6 +230,10 @@ impl Read {
                 }
             }
         }
+    }
+
+    fn trimmed(&self) -> Rc<dyn Source> {
+        self.source.trimmed().unwrap_or_else(|| self.source.clone())
     }
 
     /// Joins the key's flight, or starts it, and waits for its ending. A stale copy ends a long wait.
@@ -340,7 +348,7 @@ impl Read {
             // An entry that was filled anonymously is refreshed that way, whoever happens to set it off.
             let anonymous =
                 (!cached.entry.meta.personal_fill).then(|| self.source.clone().anonymous()).flatten();
-            let source = anonymous.unwrap_or_else(|| self.source.clone());
+            let source = anonymous.unwrap_or_else(|| self.trimmed());
             if cache.flights.get(id, now).is_none()
                 && cache.marker(variant.address, source.audience(), now).is_none()
             {

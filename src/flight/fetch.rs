@@ -106,9 +106,10 @@ impl Fetch<'_> {
                         Some(Ok(Body::Whole(page))) if page.len() <= ERROR_PAGE.0 => {
                             failure.page = Some(Rc::new(ErrorPage {
                                 status,
-                                headers: head.headers,
+                                headers: head.headers.clone(),
                                 body: page.to_vec(),
                             }));
+                            (own, body) = (Some(head), Body::Whole(page));
                         }
                         Some(Ok(larger)) => (own, body) = (Some(head), larger),
                         _ => {}

@@ -183,12 +183,12 @@ impl Leader {
             // One user's error, or the `Retry-After` of their rate limit, must never lock out other users.
             Ending::Failed(failure, Audience::Anonymous) => {
                 // One visitor's reload is no stampede, and a 429 may be for that visitor's address alone.
-                let status = status.or(failure.page.as_ref().map(|page| page.status));
-                let is_for_all = failure.retry_after.is_some() && status != Some(429);
-                let is_lone = !self.flight.crowded.get() && !commit.had_entry && !is_for_all;
-                match note(Audience::Anonymous, Marker::BackOff(failure.clone()), is_lone) {
+                let is_lone =
+                    !self.flight.crowded.get() && !commit.had_entry && failure.retry_after.is_none();
+                let is_429 = status == Some(429);
+                match note(Audience::Anonymous, Marker::BackOff(failure.clone()), is_lone || is_429) {
                     Some(Marker::BackOff(failure)) => Ending::Failed(failure, Audience::Anonymous),
-                    _ if failure.retry_after.is_some() => Ending::one_visitors(failure.clone()),
+                    _ if is_429 => Ending::one_visitors(failure.clone()),
                     _ => ending,
                 }
             }

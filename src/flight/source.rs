@@ -136,6 +136,11 @@ pub trait Source: Asker {
         None
     }
 
+    /// The same request without its ignored cookies and parameters, if a fill would otherwise carry any.
+    fn trimmed(&self) -> Option<Rc<dyn Source>> {
+        None
+    }
+
     /// What XFetch takes a fetch to cost at the least, if its answer is fresh for `ttl`.
     fn least_cost(&self, _ttl: Span) -> Span {
         Span::ZERO
@@ -198,6 +203,18 @@ pub enum Verdict {
     Outage(Failure, Option<Terms>),
     /// It says nothing about the key, as a 206 or 304 to the client's own request does not.
     Inconclusive(Reason),
+}
+
+impl Verdict {
+    /// The same for an answer that was made with ignored cookies or parameters, so that nothing of it may be kept.
+    pub fn unshared(self) -> Verdict {
+        match self {
+            Verdict::Shared(_) => Verdict::Uncacheable(Reason::Ignored, None),
+            Verdict::Uncacheable(reason, _) => Verdict::Uncacheable(reason, None),
+            Verdict::Outage(failure, _) => Verdict::Outage(failure, None),
+            inconclusive => inconclusive,
+        }
+    }
 }
 
 /// The terms on which an answer is stored.

@@ -1,7 +1,7 @@
 //! Validators: clients' conditional requests, and the origin's 304s.
 
 use super::{Incoming, dates::parse_date};
-use crate::model::{Fields, Headers};
+use crate::model::{Fields, Headers, members};
 
 fn opaque(tag: &str) -> &str {
     tag.strip_prefix("W/").unwrap_or(tag)
@@ -53,7 +53,8 @@ pub(super) fn validators(stored: &Headers) -> impl Iterator<Item = (&'static str
         .filter_map(|(condition, validator)| Some((condition, stored.value(validator)?)))
 }
 
-/// Stored headers, updated by those of a 304 (RFC 9111 section 3.2). What describes the stored bytes stays.
+/// Stored headers, updated by those of a 304 (RFC 9111 section 3.2). What describes the stored bytes stays, and so
+/// does what they vary on: a 304 often comes from code that has not looked at the session.
 pub(super) fn merge(stored: &Headers, update: &Headers) -> Headers {
     let is_fixed = |name: &str| {
         matches!(name, "content-length" | "content-encoding" | "content-range" | "content-md5" | "etag")
@@ -63,6 +64,11 @@ pub(super) fn merge(stored: &Headers, update: &Headers) -> Headers {
     for (name, value) in update.iter() {
         if !is_fixed(name) || (name == "etag" && stored.value(name).is_none()) {
             merged.append(name, value);
+        }
+    }
+    for name in members(stored.value("vary").unwrap_or_default()) {
+        if !members(merged.value("vary").unwrap_or_default()).any(|other| other.eq_ignore_ascii_case(name)) {
+            merged.append("vary", name);
         }
     }
     merged

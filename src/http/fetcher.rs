@@ -5,6 +5,7 @@ use super::{
     drop_set_cookies,
     files::{self, File, Slice},
     judge, post,
+    target::may_be_single_use,
     upstream::hide_secrets,
     vary,
 };
@@ -71,6 +72,8 @@ pub(super) struct Fetcher {
     pub(super) drops_query: bool,
     /// Whether the request's cookies and credentials are left out.
     pub(super) is_stripped: bool,
+    /// Whether the key is known to be cacheable, so that what is ignored is always left out.
+    pub(super) is_trimmed: bool,
     pub(super) settings: Rc<Settings>,
     /// How many slices this request has fetched itself.
     pub(super) slices_sent: Cell<u32>,
@@ -79,6 +82,14 @@ pub(super) struct Fetcher {
 impl Asker for Fetcher {
     fn is_within(&self, audience: Audience) -> bool {
         self.is_stripped || self.visitor().is_within(audience)
+    }
+
+    fn audience(&self) -> Audience {
+        match self.is_stripped {
+            true => Audience::Anonymous,
+            false if self.is_verbatim() => self.visitor().audience().max(Audience::Cookies),
+            false => self.visitor().audience(),
+        }
     }
 
     fn variant(&self, names: &[String]) -> String {
@@ -95,8 +106,12 @@ impl Source for Fetcher {
             .then(|| Rc::new(Fetcher { is_stripped: true, ..Fetcher::clone(&self) }) as _)
     }
 
+    fn trimmed(&self) -> Option<Rc<dyn Source>> {
+        self.is_verbatim().then(|| Rc::new(Fetcher { is_trimmed: true, ..self.clone() }) as _)
+    }
+
     fn is_exact(&self) -> bool {
-        !(self.is_stripped || self.drops_query || self.visitor().drops_cookies())
+        self.is_verbatim() || !(self.is_stripped || self.has_ignored())
     }
 
     fn is_public_error(&self, headers: &Headers) -> bool {
@@ -132,6 +147,18 @@ impl Source for Fetcher {
 }
 
 impl Fetcher {
+    fn has_ignored(&self) -> bool {
+        self.drops_query || self.visitor().drops_cookies()
+    }
+
+    /// Whether the fill carries ignored cookies or parameters. An answer made without them may have to be asked for again,
+    /// and a signed-in visitor's request, or a link with a token, may act each time: add to a cart, or redeem a code.
+    fn is_verbatim(&self) -> bool {
+        !(self.is_stripped || self.is_trimmed)
+            && self.has_ignored()
+            && (!self.is_within(Audience::Anonymous) || may_be_single_use(&self.lookup.url))
+    }
+
     /// One request to the origin: for the whole response, or else for this `range` of a file.
     async fn exchange(&self, ask: Ask, range: Option<Range<usize>>) -> Result<Answer, Failure> {
         let Fetcher { runtime, upstream, request, lookup: Lookup { url, rule, .. }, is_stripped, .. } = self;
@@ -142,8 +169,11 @@ impl Fetcher {
         let stored =
             stored.filter(|_| file.as_ref().is_none_or(|file| file.length <= self.settings.max_file));
         let validated = stored.as_ref().map(|entry| &entry.meta.headers);
-        let outgoing = Outgoing::fill(upstream, &**request, (url, rule), validated, *is_stripped)
+        let is_verbatim = self.is_verbatim();
+        let asked = if is_verbatim { request.url() } else { url };
+        let mut outgoing = Outgoing::fill(upstream, &**request, (asked, rule), validated, *is_stripped)
             .of_range(range.as_ref());
+        outgoing.set.extend(request.header("cookie").filter(|_| is_verbatim).map(|all| ("cookie", all)));
         let sent = runtime.now();
         let fetched = request.send(outgoing).await.map_err(|_| Failure::new(Cause::Unreachable))?;
         let Fetched { status: origin_status, mut headers, body } = fetched;
@@ -170,6 +200,7 @@ impl Fetcher {
         let verdict = post::check_answer(runtime, (&**request, rule), (&headers, &mut body), verdict)
             .await
             .map_err(|_| Failure::new(Cause::Unreachable))?;
+        let verdict = if is_verbatim { verdict.unshared() } else { verdict };
         drop_set_cookies(rule, &verdict, &mut headers);
         let length = body.length().or_else(|| files::announced_length(&headers));
         // A script's `Content-Length` is not to be trusted.
@@ -187,7 +218,7 @@ impl Fetcher {
     /// No cookie and no credential ever crosses the shield, not even a cookie in `key_cookies`.
     pub(super) fn portable_with(&self, slice: Option<&Slice>) -> Option<Vec<u8>> {
         let cookie = self.request.header("cookie").unwrap_or_default();
-        let is_bare = self.is_within(Audience::Anonymous)
+        let is_bare = self.audience() == Audience::Anonymous
             && !cookies::any(&cookie, &self.lookup.rule, CookieRole::Keyed);
         // An event stream would keep the shard billed for as long as its client stays.
         let is_endless =

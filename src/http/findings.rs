@@ -30,11 +30,9 @@ impl Proxy {
     /// Counts a request that was answered with these `headers`, and notes why if it cost the origin one.
     pub(super) fn count(&self, now: Time, request: &dyn Incoming, trace: Trace, headers: &dyn Fields) {
         self.cache.count(trace);
-        self.cache.telemetry.with_top(|top| {
-            let target = Target::of_url(&self.cache.settings, request.url());
-            let findings = Visitor { request, rule: target.rule }.findings(trace, headers);
-            top.requested(now, &target.url, 1);
-            top.explain(now, &target.url, findings);
+        self.cache.telemetry.missed(now, || {
+            let Target { url, rule, .. } = Target::of_url(&self.cache.settings, request.url());
+            (url.into_owned(), Visitor { request, rule }.findings(trace, headers))
         });
     }
 
@@ -182,6 +180,7 @@ impl Visitor<'_> {
                 let is_named = Directives::parse(&headers.get("cache-control").unwrap_or_default()).no_cache;
                 one(Kind::Directive, if is_named { "no-cache" } else { "max-age=0" })
             }
+            Reason::Ignored => one(Kind::First, ""),
             Reason::NoLifetime if is_page => one(Kind::NoLifetime, ""),
             Reason::NoLifetime if matches!(status, 404 | 410) => one(Kind::NotFound, ""),
             Reason::Private | Reason::NoStore | Reason::NoCache | Reason::NoLifetime | Reason::Status => {

@@ -112,17 +112,17 @@ impl Passing {
         }
     }
 
-    /// What Herdgate will not store for want of a lifetime, or for its size, is left to the zone's cache. That cache does
-    /// not look at cookies, so a visitor's request goes through it only if the origin has opened such answers to others.
+    /// What Herdgate will not store for want of a lifetime, or for its size, is left to the zone's cache. That cache looks
+    /// at neither cookies nor our key, so only a request that is anonymous and keyed by its URL goes through it.
     fn uses_zone_cache(&self) -> bool {
-        let Why::Unshared(Pass(_, Some(PassMarker { reason, audience, .. }))) = self.why else {
+        let Why::Unshared(Pass(_, Some(PassMarker { reason, .. }))) = self.why else {
             return self.why == Why::Bypass(Bypass::ZoneCache);
         };
-        let opened_to = if reason == Reason::TooLarge { audience } else { Audience::Anonymous };
+        let request = &*self.request;
         reason.suits_the_zone()
-            && self.request.post().is_none()
             && **self.proxy.upstream(&self.rule) == Upstream::Zone
-            && Visitor { request: &*self.request, rule: &self.rule }.is_within(opened_to)
+            && Target::of(&self.proxy.cache.settings, request).is_ok_and(|target| target.key() == target.url)
+            && Visitor { request, rule: &self.rule }.is_within(Audience::Anonymous)
     }
 
     /// How long to wait for the headers. A write is never timed out: the client would be told that it failed, and the

@@ -68,6 +68,7 @@ impl Proxy {
             lookup,
             drops_query,
             is_stripped: false,
+            is_trimmed: false,
             settings,
             slices_sent,
         }))
@@ -104,8 +105,9 @@ impl Proxy {
 
     async fn read_for(&self, fetcher: &Rc<Fetcher>) -> Result<(Outcome, Option<Shape>), Why> {
         let (outcome, shape) = self.read_with_slices(fetcher).await?;
+        let is_own = || matches!(outcome.trace, Trace::Unstored(..)) && fetcher.is_exact();
         match &outcome.result {
-            Ok(content) if fetcher.drops_query && is_redirect(content.status) => {
+            Ok(content) if fetcher.drops_query && is_redirect(content.status) && !is_own() => {
                 Err(Why::Bypass(Bypass::Query))
             }
             _ => Ok((outcome, shape)),
@@ -125,6 +127,7 @@ impl Proxy {
             lookup,
             drops_query: false,
             is_stripped: true,
+            is_trimmed: true,
             settings,
             slices_sent,
         };

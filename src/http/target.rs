@@ -5,8 +5,8 @@ use crate::{
     cache::Cache,
     flight::{Asker, Lookup},
     gate::Purpose,
-    model::{Audience, Bypass, Id, Url},
-    settings::{CookieRole, Rule, Settings},
+    model::{Audience, Bypass, Id, Url, top::masks},
+    settings::{CookieRole, Rule, Settings, looks_like_credential},
 };
 use std::{borrow::Cow, hash::BuildHasher, rc::Rc};
 
@@ -116,6 +116,17 @@ impl<'a> Target<'a> {
         let (key, client) = (self.key().to_owned(), client_of(request));
         Lookup { key, local: self.local, purpose, client, ..cache.lookup(&self.url, self.rule) }
     }
+}
+
+/// Whether `url` holds what looks like a token, as a sign-in's callback or a link in an email does. A wrong yes costs one
+/// more fetch.
+pub(super) fn may_be_single_use(url: &str) -> bool {
+    let url = Url::split(url);
+    let is_token = |segment: &str| segment.len() >= 20 && !segment.contains('.') && masks::is_token(segment);
+    url.path.split('/').any(is_token)
+        || url.parameters().any(|(name, _)| {
+            matches!(&*name, "code" | "state" | "nonce") || looks_like_credential(&name.to_ascii_lowercase())
+        })
 }
 
 /// Stands for the client's address at the gate, or is 0.

@@ -102,10 +102,17 @@ named! {
         ClosedToCookies = "cookies",
         /// It is not a whole GraphQL answer without errors.
         GraphQlErrors = "graphql-errors",
+        /// The request had ignored cookies or parameters. The same answer to a fetch without them could be stored.
+        Ignored = "ignored",
     }
 }
 
 impl Reason {
+    /// Whether a second fill, which carries less, can make the shared copy.
+    pub fn calls_for_less(self) -> bool {
+        matches!(self, Reason::Cookies | Reason::Ignored)
+    }
+
     /// Whether Cloudflare's own cache may keep such an answer, as it does on a zone without Herdgate.
     pub fn suits_the_zone(self) -> bool {
         matches!(self, Reason::NoLifetime | Reason::TooLarge)

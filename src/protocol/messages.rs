@@ -76,6 +76,8 @@ pub struct Acquire {
     pub is_unpurged: bool,
     /// How personal the caller's fetch would be.
     pub audience: Audience,
+    /// Whether that fetch would carry ignored cookies or parameters.
+    pub is_verbatim: bool,
     /// The floor and head of the caller's journal.
     pub journal: (u64, u64),
     /// The gate that the fetch must pass, if any.
@@ -115,8 +117,8 @@ pub enum Acquired {
     /// How the flight ended, and if it was the caller's request that was sent, the head of its answer. The body is
     /// that of either.
     Ended(Ending, Option<Own>),
-    /// The fill failed in this way, or else is stuck. This entry, whose body follows, may stand in.
-    StandIn(Option<Failure>, Rc<Meta>),
+    /// The fill has failed, or else is stuck and the ending is [`Ending::Again`]. This entry, whose body follows, may stand in.
+    StandIn(Ending, Rc<Meta>),
     /// The caller fetches, in a slot that the shard has taken for it. The body is that of any expired entry.
     Lent(Lease, Option<Rc<Meta>>),
 }

@@ -113,7 +113,7 @@ fn is_ordinary(header: &str) -> bool {
 
 /// Whether a request header, named in lower case, has the shape of a credential. A wrong yes costs hits, and a
 /// wrong no shares a private page, so this leans to yes.
-pub(super) fn looks_like_credential(header: &str) -> bool {
+pub fn looks_like_credential(header: &str) -> bool {
     !is_ordinary(header) && has_shape(header, &CREDENTIAL_PARTS, &CREDENTIAL_WORDS)
 }
 

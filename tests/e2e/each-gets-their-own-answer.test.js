@@ -21,6 +21,25 @@ const withSessions = (cacheControl) => ({ n, headers }) => ({
   body: "page",
 });
 
+for (const [what, suffix, cookie] of [
+  ["a sign-in's callback", "?code=4%2F0AX&gclid=1", "theme=dark"],
+  ["a link with a token in its path", "Zk3q9Xv2Lm8Tn4Rb7Yc1Hd6J", "theme=dark"],
+  ["a member's link that adds to a cart", "?add-to-cart=7&utm_source=mail", "sid=ann; theme=dark"],
+]) {
+  test(`${what} reaches the origin once, as it was sent`, async () => {
+    const page = rig.origin.page({ status: 302, headers: { location: "/account", "set-cookie": "sid=new" } });
+    const reply = await visit(rig, page.path + suffix, { headers: { cookie } });
+    assert.deepEqual([reply.status, reply.headers["set-cookie"]], [302, ["sid=new"]]);
+    assert.deepEqual(page.calls.map((call) => [call.url, call.headers.cookie]), [[page.path + suffix, cookie]]);
+  });
+}
+
+test("a page whose link only looks like a one-time one is still shared, as it is without the ignored cookie", async () => {
+  const page = rig.origin.page(({ headers }) => ({ headers: { "cache-control": "public, max-age=60" }, body: headers.cookie ?? "plain" }));
+  const replies = await rig.burst(20, `${page.path}?code=SUMMER`, { headers: { cookie: "theme=dark" } });
+  assert.deepEqual([page.calls.length, replies.filter(({ text }) => text === "plain").length], [2, 19]);
+});
+
 for (const cacheControl of ["max-age=60", "no-store"]) {
   test(`with every cookie ignored, a fill (${cacheControl}) takes nobody's session away`, async () => {
     const signedIn = (i) => ({ headers: { cookie: `sid=user-${i}` } });

@@ -172,6 +172,9 @@ test("zone_cache leaves every request to the zone, and so does a body that is to
   assert.deepEqual([ruled.cache.fwd, ruled.cache.detail, ruled.json().cacheLevel], ["bypass", "zone-cache", undefined]);
   const large = `/__cf?pad=${SLICE}`;
   assert.deepEqual([await usesZone(large), await usesZone(large)], [false, true]);
+  // The zone's cache ignores `Vary: Cookie`.
+  const [own, member] = [`${large}&vary=cookie`, { headers: { cookie: "sid=1" } }];
+  assert.deepEqual([await usesZone(own, member), await usesZone(own, member)], [false, false]);
 });
 
 testRuntimeIsQuiet(rig);

@@ -124,12 +124,20 @@ test("ignore_query drops parameters from the key and the fill; order and empty v
 });
 
 test("ignore_cookies keeps a cookie out of the fill and the shared copy, and never replaces one that it left out", async () => {
-  for (const [cookie, given] of [["id=1", ["theme=light"]], ["theme=dark; _ga=1; id=1", undefined]]) {
+  for (const [cookie, given, sent] of [["id=1", ["theme=light"], "id=1"], ["theme=dark; _ga=1", undefined, undefined]]) {
     const page = under("ignore_cookies", fresh("page", { "cache-control": "public, max-age=60", "set-cookie": "theme=light" }));
     assertHeaders(await visit(rig, page.path, { cookie }), { "set-cookie": given });
     assertHeaders(await visit(rig, page.path), { "set-cookie": undefined });
-    assert.deepEqual(page.calls.map((call) => call.headers.cookie), ["id=1"]);
+    assert.deepEqual(page.calls.map((call) => call.headers.cookie), [sent]);
   }
+});
+
+test("a member's first request carries their ignored cookies, and the shared copy comes from one that does not", async () => {
+  const page = under("ignore_cookies", (call) => fresh(call.headers.cookie, { "cache-control": "public, max-age=60" }));
+  const member = { cookie: "theme=dark; id=1" };
+  assert.equal(await bodies(page, member, member, member, {}), "theme=dark; id=1 id=1 id=1 id=1");
+  await rig.advance(61_000);
+  assert.deepEqual([await bodies(page, member), page.calls.length], ["id=1", 3]);
 });
 
 test("force_ttl shares what the origin forbids, among anonymous visitors alone", async () => {

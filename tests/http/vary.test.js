@@ -14,7 +14,7 @@ test("requests share a variant only if the origin cannot tell them apart", async
     ["x-list", "a, b", ["a", "b"], true],
     ["x-list", "a", "A", false],
     ["x-list", "", undefined, false],
-    ["cookie", "_ga=1; theme=dark", "theme=dark; _ga=2", true],
+    ["cookie", "theme=dark", "_ga=1; theme=dark; _gid=2", true],
     ["cookie", "theme=dark", "theme=light", false],
     ["accept-encoding", "gzip", "br", true],
     ["x-forwarded-host", "one.test", "two.test", true],

@@ -44,6 +44,27 @@ fn a_members_variant_is_never_revalidated_without_their_cookie() {
 }
 
 #[test]
+fn a_304_that_leaves_out_a_vary_opens_no_members_page_to_guests() {
+    let mut world = World::new(Config::default());
+    world.script(|fetch, page| {
+        page.headers.set("cache-control", "s-maxage=10");
+        page.headers.set("etag", "\"same\"");
+        if fetch.headers.value("if-none-match").is_some() {
+            page.headers.set("vary", "Accept-Encoding");
+            (page.status, page.body) = (304, Vec::new());
+            return;
+        }
+        page.headers.set("vary", "Cookie");
+        say(page, fetch.headers.value("cookie").unwrap_or("guest"));
+    });
+    for _ in 0..2 {
+        world.run(Span::secs(11));
+        assert_eq!(read(&mut world, 0, Request::page(0).with("cookie", "sid=ann")), "sid=ann");
+    }
+    assert_eq!(read(&mut world, 1, Request::page(0)), "guest");
+}
+
+#[test]
 fn a_stale_copy_that_goes_during_a_failing_fill_is_not_served_without_its_body() {
     let mut world = World::new(Config { cache_api: false, ..with_ttl(10) });
     world.script(|fetch, page| {

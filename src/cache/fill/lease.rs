@@ -44,6 +44,7 @@ impl Fill {
             version: self.version().max(rejected),
             is_unpurged: rejected == 0 && self.revalidatable().is_some(),
             audience: self.source.audience(),
+            is_verbatim: self.source.trimmed().is_some(),
             journal: cache.purges.span(),
             admission: lookup
                 .admission(self.purpose)
@@ -71,10 +72,8 @@ impl Fill {
                 State::Done
             }
             Acquired::Ended(ending, own) => State::Receive(Delivery { ending, own, body }),
-            Acquired::StandIn(failure, meta) => {
+            Acquired::StandIn(ending, meta) => {
                 keep(meta, body, lookup.timeout).await;
-                let ending =
-                    failure.map_or(Ending::Again, |failure| Ending::Failed(failure, Audience::Anonymous));
                 State::Receive(ending.into())
             }
             Acquired::Lent(lease, stored) => {

@@ -22,7 +22,7 @@ use super::{Forward, Proxy, Shape, Why, dates::parse_date, fetcher::Fetcher};
 use crate::{
     cache::Pass,
     flight::{Answer, Verdict},
-    model::{Bypass, Content, Headers, Id, Miss, Outcome, PARTIAL, Reason, Trace, digits, members},
+    model::{Bypass, Content, Headers, Id, Miss, Outcome, PARTIAL, Trace, digits, members},
     platform::{Body, IS_COMPLETE},
     settings::Settings,
 };
@@ -126,7 +126,7 @@ impl Proxy {
                     trace: Trace::Unstored(_, PARTIAL, reason),
                     result: Ok(Content { windows: None, .. }),
                 } if client.far_range().is_some() => {
-                    if reason == Reason::Cookies {
+                    if reason.calls_for_less() {
                         continue;
                     } else {
                         break;
@@ -138,8 +138,8 @@ impl Proxy {
                     (trace, head, file)
                 }
                 // The next fetch is without the cookies, and its slices serve this client too.
-                Outcome { trace: Trace::Unstored(_, _, Reason::Cookies), result: Ok(own) }
-                    if round == 0 && client.file(&own).is_some() =>
+                Outcome { trace: Trace::Unstored(_, _, reason), result: Ok(own) }
+                    if round == 0 && reason.calls_for_less() && client.file(&own).is_some() =>
                 {
                     continue;
                 }

@@ -13,8 +13,8 @@ use super::{
     object::{Context, Responder},
 };
 use crate::{
-    model::{Address, Audience, Ending, Entry, Id, Journal, Marker, Meta, PARTIAL, Reason, Tier},
     flight::{Delivery, Flight, Flights, Reading, Reservation},
+    model::{Address, Audience, Ending, Entry, Id, Journal, Marker, Meta, PARTIAL, Reason, Tier},
     platform::{Body, Fault, Store, alongside},
     policy::{Phase, Time},
     protocol::{Acquire, Acquired, Gates, Inspected, Invalidate, Name},
@@ -108,7 +108,9 @@ impl Shard {
                 Found::Entry(meta) => Some(meta),
                 Found::Nothing => None,
             };
-            if let Some((marker, audience)) = marker {
+            if let Some((marker, audience)) = marker
+                && (ask.is_verbatim || marker != Marker::Pass(Reason::Ignored))
+            {
                 let ending = match marker {
                     Marker::Pass(reason) => Ending::Pass(reason, audience),
                     Marker::BackOff(failure) => Ending::Failed(failure, audience),
@@ -149,10 +151,10 @@ impl Shard {
 
     /// Sends `delivery`, or in place of a failure, an entry that can stand in.
     fn reply_with(&self, caller: &Caller<'_>, Delivery { ending, own, body }: Delivery) -> Result<(), Fault> {
-        if let (Ending::Failed(failure, _), Some(_)) = (&ending, self.stand_in(caller))
+        if let (Ending::Failed(..), Some(_)) = (&ending, self.stand_in(caller))
             && let Some((meta, body)) = self.stored_entry(caller)?
         {
-            caller.responder.send(Acquired::StandIn(Some(failure.clone()), meta), body);
+            caller.responder.send(Acquired::StandIn(ending, meta), body);
         } else {
             caller.responder.send(Acquired::Ended(self.with_heat(caller, ending), own), body);
         }
@@ -184,7 +186,7 @@ impl Shard {
         let Some(meta) = self.stand_in(caller) else { return };
         self.context.runtime.sleep(meta.patience()).await;
         if let Ok(Some((meta, body))) = self.stored_entry(caller) {
-            caller.responder.send(Acquired::StandIn(None, meta), body);
+            caller.responder.send(Acquired::StandIn(Ending::Again, meta), body);
         }
     }
 

@@ -6,7 +6,7 @@ export default {
     // Options for Cloudflare do not cross a socket, so this path shows them. `pad` makes it large and cacheable.
     if (pathname.endsWith("/__cf")) {
       const pad = " ".repeat(Number(searchParams.get("pad")));
-      return new Response(JSON.stringify(request.cf ?? {}) + pad, { headers: pad ? { "cache-control": "max-age=600" } : {} });
+      return new Response(JSON.stringify(request.cf ?? {}) + pad, { headers: pad ? { "cache-control": "max-age=600", vary: searchParams.get("vary") ?? "" } : {} });
     }
     // A zone may have several hosts, so any name under the reserved `.test` is the zone's own.
     if (env.HOSTS.includes(host) || host.endsWith(".test")) return env.NEXT.fetch(request);
