@@ -91,6 +91,10 @@ impl Fetch<'_> {
             Verdict::Shared(terms) if fits => (filled(terms), None),
             Verdict::Shared(_) => (Ending::Pass(Reason::TooLarge, audience), Some(Reason::TooLarge)),
             Verdict::Uncacheable(reason, Some(terms)) if fits => (filled(terms), Some(reason)),
+            // That the page can be shared holds for visitors with cookies too, whoever found it out.
+            Verdict::Uncacheable(Reason::Ignored, _) => {
+                (Ending::Pass(Reason::Ignored, Audience::Cookies), Some(Reason::Ignored))
+            }
             Verdict::Uncacheable(reason, _) | Verdict::Inconclusive(reason) => {
                 (Ending::Pass(reason, audience), Some(reason))
             }

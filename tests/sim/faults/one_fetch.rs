@@ -13,6 +13,8 @@ use herdgate::{
 };
 use std::collections::BTreeMap;
 
+const PASS_LIFE: Span = Span::secs(30);
+
 /// Something that allows one more fetch.
 #[derive(Clone, Copy, Debug)]
 struct Excuse {
@@ -62,6 +64,10 @@ pub(super) fn one_fetch(history: &History) -> Result<(), String> {
     variants.into_iter().try_for_each(|((key, ..), trips)| check_variant(history, key, &trips))
 }
 
+fn carries_ignored(Trip { fetch, .. }: &Trip) -> bool {
+    fetch.url.contains("gclid") || fetch.headers.value("cookie").is_some_and(|cookie| cookie.contains("_ga"))
+}
+
 fn check_variant(history: &History, key: u32, trips: &[&Trip]) -> Result<(), String> {
     let leased = |trip: &Trip, until| !history.shield_was_down(trip.fetch.arrived - SHIELD_RECOVERY, until);
     let mut excuses = excuses(history, key);
@@ -77,6 +83,12 @@ fn check_variant(history: &History, key: u32, trips: &[&Trip]) -> Result<(), Str
         let last = trips[before];
         let half_life = history.plan.config.server.ttl.times(0.5) - history.skew(at);
         if at >= last.ended + if matches!(last.status, Some(200 | 301)) { half_life } else { Span::ZERO } {
+            continue;
+        }
+        // A fetch with ignored cookies or parameters is that visitor's own. For a marker's life, the next has none.
+        if carries_ignored(last)
+            && (!carries_ignored(trip) || at >= last.ended + PASS_LIFE - history.skew(at))
+        {
             continue;
         }
         // An entry that no shard has stored is trusted for `purge_lag`, and a shard's fetch is of no use to an isolate
