@@ -73,8 +73,9 @@ async function run({ shop, deployment: { clients, purge, ping }, toNode }) {
     if (kind !== "crawl" && status === 200 && complete && isRight && wait <= PATIENCE) waits.push(wait);
   };
 
-  // A purge that fails leaves old pages, which count against the contender.
-  const purged = sleep(midway).then(() => ((shop.edition = 2), purge())).catch((error) => say(error.message));
+  // A purge that fails would spare its contender the refill, so it ends the run.
+  const purged = sleep(midway).then(() => ((shop.edition = 2), purge()));
+  purged.catch(() => {});
   const visits = [];
   let behind = 0;
   for (const arrival of stream) {

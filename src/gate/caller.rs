@@ -6,7 +6,7 @@
 
 use super::{
     Claim, Keeper, LEASE, LONG_WAIT, RENEW, SHORT_WAIT,
-    door::Door,
+    door::{Door, UPLOAD},
     fair::{Flow, key},
     line::{Line, SILENCE},
     message::{Answer, Limits, Reply, Request, State},
@@ -67,9 +67,17 @@ impl Permit {
         self.gate.door.borrow_mut().lend(self.ticket, region);
     }
 
-    /// Says that the request's body is still arriving. Its slot then comes free by itself after a second.
-    pub fn upload(&self) {
+    /// Says that the request's body is still arriving. Its slot then comes free by itself after a second, unless
+    /// the body has `arrived` by then: the rest of the time is the origin's.
+    pub fn upload(&self, runtime: &Runtime, arrived: Option<Task<'static>>) {
         self.gate.door.borrow_mut().upload(self.ticket);
+        let Some(arrived) = arrived else { return };
+        let (gate, ticket, platform) = (self.gate.clone(), self.ticket, runtime.clone());
+        runtime.spawn(Box::pin(async move {
+            if within(&*platform, UPLOAD, arrived).await.is_some() {
+                gate.door.borrow_mut().uploaded(ticket);
+            }
+        }));
     }
 
     /// Whether it counts against a limit.
@@ -185,7 +193,7 @@ impl Gate {
         let reply = match within(&**runtime, SILENCE, (self.send)(runtime, request.clone())).await {
             Some(Ok(reply)) => Some(reply),
             Some(Err(fault)) if fault.overloaded => None,
-            _ => Some(self.own_keeper.get_or_init(Keeper::default).handle(runtime, request).await),
+            _ => Some(self.ask_itself(runtime, request).await),
         };
         match reply {
             Some(Reply(Answer::Start(wait))) if wait <= LONG_WAIT => runtime.sleep(wait).await,
@@ -313,11 +321,17 @@ impl Gate {
         }
     }
 
-    async fn call(self: Rc<Self>, runtime: Runtime, mut request: Request, number: u64, is_alone: bool) {
+    /// Every gate that has lost the keeper does this, so none may take the whole of a limit, or a rate's burst.
+    async fn ask_itself(&self, runtime: &Runtime, request: Request) -> Reply {
+        let concurrency = self.limits.concurrency.map(|it| it.min(self.fallback_concurrency));
+        let limits = Limits { concurrency, burst: 1, ..self.limits };
+        self.own_keeper.get_or_init(Keeper::default).handle(runtime, Request { limits, ..request }).await
+    }
+
+    async fn call(self: Rc<Self>, runtime: Runtime, request: Request, number: u64, is_alone: bool) {
         let sent = runtime.now();
         let reply = if is_alone {
-            request.limits.concurrency = self.limits.concurrency.map(|it| it.min(self.fallback_concurrency));
-            Some(Ok(self.own_keeper.get_or_init(Keeper::default).handle(&runtime, request).await))
+            Some(Ok(self.ask_itself(&runtime, request).await))
         } else {
             within(&*runtime, SILENCE, (self.send)(&runtime, request)).await
         };

@@ -22,7 +22,7 @@ const CHECK: Span = Span(25);
 /// How long a gate goes on asking for slots after it last heard that a limit was found.
 const ORDERS_LAST: Span = Span::secs(30);
 /// How long an upload may hold a slot. A quick one is over by then.
-const UPLOAD: Span = Span::secs(1);
+pub(super) const UPLOAD: Span = Span::secs(1);
 /// So many starts in a second make a gate steady.
 const STEADY: u32 = 3;
 
@@ -156,6 +156,10 @@ impl Door {
         if !run.has_slot {
             self.leave(ticket);
         }
+    }
+
+    pub(super) fn uploaded(&mut self, ticket: Ticket) {
+        self.find(ticket).into_iter().for_each(|index| self.running[index].until = None);
     }
 
     /// Takes in how the origin did.

@@ -57,7 +57,7 @@ impl Flow {
         let mut section = name(&mut hasher, origin);
         let mut segments = path.split('/').skip(1);
         let mut route = name(&mut hasher, segments.next().unwrap_or_default());
-        if let Some(second) = segments.next() {
+        if let Some(second) = segments.next().filter(|second| !second.is_empty()) {
             (section, route) = (route.rotate_left(16), name(&mut hasher, second));
         }
         let rank = match claim.purpose {
@@ -134,6 +134,7 @@ mod tests {
             ("/product/17", "/product/4", true, true),
             ("/api/user/7", "/api/user/ann", true, true),
             ("/api/user", "/api/report", true, false),
+            ("/my-post/", "/another-post/", true, false),
             ("/api", "/api/user", false, false),
         ] {
             let (a, b) = (flow(one, 0), flow(other, 0));

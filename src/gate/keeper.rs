@@ -25,6 +25,8 @@ pub struct Keeper {
     budget: RefCell<Budget>,
     /// Each gate's open call, oldest first. The newest watches the clock for all.
     calls: RefCell<Vec<(u64, Rc<Bell>)>>,
+    /// Until then, no laxer limits replace the budget's.
+    limits_stand: Cell<Time>,
     storage: Option<Rc<dyn Storage>>,
     /// The time in the row, once that has been read.
     lent_until: Cell<Option<Time>>,
@@ -54,7 +56,11 @@ impl Keeper {
 
     /// Answers one message, after a second at most.
     pub async fn handle(&self, runtime: &Runtime, Request { limits, report, books_start }: Request) -> Reply {
-        self.budget.borrow_mut().limits = limits;
+        // During a deploy, gates differ. The stricter limits stand for as long as any gate has them.
+        if limits.are_within(&self.budget.borrow().limits) || runtime.now() >= self.limits_stand.get() {
+            self.budget.borrow_mut().limits = limits;
+            self.limits_stand.set(runtime.now() + LEASE);
+        }
         self.load(runtime.now());
         if IS_COMPLETE && books_start {
             let (mut budget, now) = (self.budget.borrow_mut(), runtime.now());

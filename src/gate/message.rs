@@ -58,6 +58,13 @@ impl Limits {
     pub(super) fn are_set(&self) -> bool {
         self.concurrency.is_some() || self.rate.is_some()
     }
+
+    /// Whether they allow nothing that `other` does not.
+    pub(super) fn are_within(&self, other: &Limits) -> bool {
+        let rate = |it: &Limits| it.rate.map_or(f64::INFINITY, |rate| rate.quota / rate.window.0 as f64);
+        self.concurrency.unwrap_or(u32::MAX) <= other.concurrency.unwrap_or(u32::MAX)
+            && rate(self) <= rate(other)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

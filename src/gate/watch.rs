@@ -42,6 +42,8 @@ pub(super) struct Pending {
 #[derive(Default)]
 pub(super) struct Watch {
     routes: FnvHashMap<Key, Route>,
+    /// How many were left when the idle ones last went.
+    pruned_to: usize,
     /// When each late request set out, if no later one has been timely. As in CoDel, it takes a run of bad luck.
     late: Vec<Time>,
     timely_since: Time,
@@ -95,7 +97,7 @@ impl Watch {
     }
 
     pub(super) fn start(&mut self, flow: &Flow, now: Time) -> Pending {
-        if self.routes.len() >= MOST_ROUTES && self.routes.len() == self.routes.capacity() {
+        if self.routes.len() >= MOST_ROUTES.max(2 * self.pruned_to) {
             let is_in_use =
                 |route: &Route| route.usual.iter().any(|it| it.answers > 2 && now - it.learnt_at < MEMORY);
             let mut room = MOST_ROUTES / 2;
@@ -104,6 +106,7 @@ impl Watch {
                 room = room.saturating_sub(stays.into());
                 stays
             });
+            self.pruned_to = self.routes.len();
         }
         let route = self.routes.entry(flow.route).or_default();
         if route.running == 0 {
@@ -256,5 +259,24 @@ impl Watch {
             *route =
                 Route { silent_since: now, slow_since: now, is_late: false, usual: Vec::new(), ..*route };
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn endless_routes_take_bounded_memory() {
+        let mut watch = Watch::default();
+        for page in 0..5_000 {
+            // The first two share a section, so the table's length is always odd.
+            let flow = Flow { rank: 0, section: page.max(1), route: 10_000 + page, client: 0, sharers: 0 };
+            let now = Time(page.into());
+            let pending = watch.start(&flow, now);
+            watch.answered(&flow, &pending, now);
+            watch.end(&flow, &pending);
+        }
+        assert!(watch.routes.len() <= 2 * MOST_ROUTES, "{}", watch.routes.len());
     }
 }

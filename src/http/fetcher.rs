@@ -33,6 +33,11 @@ pub trait Forward: Incoming {
         None
     }
 
+    /// Ends once all of the request's body has been sent on, where the platform can tell.
+    fn watch_body(&self) -> Option<Task<'static>> {
+        None
+    }
+
     /// Makes this a read by POST: from now on, every request that is sent for it is a POST of this body.
     fn keep_post(&self, _post: Post) {}
 

@@ -65,7 +65,8 @@ impl Proxy {
             match gate.enter(&passing.runtime, passing.claim()).await {
                 Ok(permit) => {
                     if is_upload {
-                        permit.upload();
+                        let arrived = permit.has_slot().then(|| passing.request.watch_body()).flatten();
+                        permit.upload(&passing.runtime, arrived);
                     }
                     Step::Send(Passing { permit: Some(permit), sent: passing.runtime.now(), ..passing })
                 }

@@ -10,11 +10,11 @@ use super::{
 use crate::{
     admin::Operator,
     http::{Fetched, Forward, Incoming, Outgoing, Post, Response},
-    model::{Fields, Headers, Region, split},
+    model::{Fields, Headers, Region, digits, split},
     platform::{Blob, Body, Task},
     settings::Origin,
 };
-use js_sys::{Promise, Uint8Array};
+use js_sys::{Promise, Uint8Array, futures::JsFuture};
 use std::{cell::OnceCell, rc::Rc};
 use wasm_bindgen::prelude::*;
 
@@ -32,11 +32,13 @@ pub(super) struct View {
     /// The one header that is often long and often asked for twice.
     cookie: OnceCell<Option<String>>,
     pub(super) post: OnceCell<Post>,
+    /// Stands for the body, once that is being watched.
+    watched: OnceCell<js::Stream>,
 }
 
 impl View {
     pub(super) fn new(request: js::Request) -> View {
-        let (names, cookie, post) = Default::default();
+        let (names, cookie, post, watched) = Default::default();
         View {
             headers: request.headers(),
             method: request.method(),
@@ -45,6 +47,7 @@ impl View {
             names,
             cookie,
             post,
+            watched,
         }
     }
 
@@ -225,7 +228,9 @@ impl Client {
             (Some(post), _) => ("POST", Some(Uint8Array::from(&post.body[..]).into())),
             _ if outgoing.is_fill => ("GET", None),
             (_, method @ ("GET" | "HEAD")) => (method, None),
-            (_, method) => (method, view.request.body().map(Into::into)),
+            (_, method) => {
+                (method, view.watched.get().cloned().or_else(|| view.request.body()).map(Into::into))
+            }
         };
         // The answer to a TRACE is the request itself, secrets and all.
         let own = self.instance.way(&outgoing.origin)?.headers.iter();
@@ -293,6 +298,14 @@ impl Forward for Client {
         let stream = self.view.request.duplicate().ok()?.body();
         // Middleware that has read the body gives us a request with none, and the handler a copy of its own.
         (stream.is_some() || self.header("content-length")? == "0").then(|| bytes::body(stream))
+    }
+
+    fn watch_body(&self) -> Option<Task<'static>> {
+        let pair = js::FixedLengthStream::new(digits(&self.header("content-length")?)? as f64).ok()?;
+        let piped =
+            JsFuture::from(self.view.request.body()?.pipe_to(&pair.writable(), &JsValue::UNDEFINED).ok()?);
+        self.view.watched.get_or_init(|| pair.readable());
+        Some(Box::pin(async { drop(piped.await) }))
     }
 
     fn keep_post(&self, post: Post) {

@@ -127,6 +127,14 @@ describe("max_concurrency = 1", async () => {
     });
   }
 
+  test("an upload that has arrived keeps its slot for as long as the origin works on it", async () => {
+    const page = rig.origin.page({ status: 201, delay: 1500 });
+    rig.origin.resetCounts();
+    const replies = await rig.burst(2, page.path, { method: "POST", body: Buffer.alloc(100_000) });
+    assert.deepEqual([replies.map(({ status }) => status), page.calls.map(({ body }) => body.length)], [[201, 201], [100_000, 100_000]]);
+    assert.equal(rig.origin.peak, 1);
+  });
+
   test("nor does a WebSocket, or a long poll under an uncapped rule", async () => {
     const upgraded = once(rig.origin.http, "upgrade");
     const client = new WebSocket(`ws://${new URL(rig.at(0).url).host}/socket`);

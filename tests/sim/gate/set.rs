@@ -107,6 +107,16 @@ fn with_its_keeper_gone_each_isolate_holds_the_fallback_and_then_goes_back() {
 }
 
 #[test]
+fn with_its_keeper_gone_no_isolate_spends_the_whole_quota_at_once() {
+    let config = Config { isolates: 4, ..fleet(0, r#"{"origin": {"max_rate": "60/min"}}"#) };
+    let keeper = Name::gate(config.settings.origin());
+    let mut trial = Trial::new(config);
+    trial.world.inject(Trouble::Object(keeper, Health::Failing));
+    trial.offer(5, &[(100.0, &order)]);
+    assert!((4..=24).contains(&fetches(&trial.world)), "{} fetches", fetches(&trial.world));
+}
+
+#[test]
 fn two_thousand_isolates_neither_overload_the_keeper_for_long_nor_go_round_it() {
     let mut trial = Trial::new(Config { isolates: 2_000, ..capped(0, 20) });
     trial.offer(6, &[(2_000.0, &order)]);
