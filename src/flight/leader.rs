@@ -180,6 +180,8 @@ impl Leader {
                 let spare_first = commit.had_entry && *audience == Audience::Anonymous;
                 note(*audience, Marker::Pass(*reason), spare_first).map_or(Ending::Again, |_| ending)
             }
+            // A full queue says nothing of this page, and may have room a moment later.
+            Ending::Failed(Failure { cause: Cause::OverBudget, .. }, _) => ending,
             // One user's error, or the `Retry-After` of their rate limit, must never lock out other users.
             Ending::Failed(failure, Audience::Anonymous) => {
                 // One visitor's reload is no stampede, and a 429 may be for that visitor's address alone.

@@ -49,7 +49,7 @@ struct Usage {
 pub(super) struct Door {
     limits: Limits,
     timeout: Span,
-    queue: Queue,
+    pub(super) queue: Queue,
     /// In the order of their tickets.
     running: Vec<Running>,
     pub(super) loan: Loan,

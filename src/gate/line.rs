@@ -91,6 +91,7 @@ impl Line {
         let has_hung = self.retried_at.is_some_and(|at| now >= at + OVERDUE) && !self.open.is_empty();
         if (has_hung || self.failures > 1) && self.alone_until.is_none() {
             self.switch(door, Some(now + REST));
+            door.queue.start_again(now);
         } else if self.open.first().is_some_and(|(_, sent)| now >= *sent + SILENCE) {
             self.open.remove(0);
             door.repeat_report();

@@ -106,6 +106,11 @@ impl Queue {
         if orders.patience == LONG_WAIT && now < self.refusing_until { SHORT_WAIT } else { orders.patience }
     }
 
+    /// Forgets how long each has waited. Time that was lost on a silent keeper is no sign of a queue that will not clear.
+    pub(super) fn start_again(&mut self, now: Time) {
+        self.waiting.iter_mut().for_each(|waiter| waiter.since = now);
+    }
+
     pub(super) fn is_too_long(&self) -> bool {
         self.waiting.len() > LONGEST
     }

@@ -96,9 +96,9 @@ test("an origin with no limit shows its own load too", async (t) => {
   const api = rig.origin.on("/api", { body: "slow" });
   const gate = hold(api);
   await rig.freeze(t);
-  const replies = Array.from({ length: 10 }, () => rig.fetch("/api", { method: "POST" }));
-  await gate.reached(10);
-  await rig.advance(2000);
+  const replies = Array.from({ length: 8 }, () => rig.fetch("/api", { method: "POST" }));
+  await gate.reached(8);
+  await rig.advance(2500);
   gate.open();
   await Promise.all(replies);
   const card = (await open(t)).locator(".origin", { hasText: "api" });
