@@ -264,7 +264,7 @@ impl Search {
         if slowdown - error < HARM && self.failing == 0.0 {
             (self.verdict, self.step) = (Verdict::Unlikely, LEAP);
         }
-        let borne = f64::from(self.last.limit) * (-slowdown.max(0.0)).exp() * (1.0 - self.failing);
+        let borne = f64::from(self.last.limit) * libm::exp(-slowdown.max(0.0)) * (1.0 - self.failing);
         let guess = (borne * self.step).max(f64::from(self.calm) * 2.0);
         self.step_to((guess as u32).max(LOWEST + 1));
     }
@@ -275,7 +275,7 @@ impl Search {
         let (low, high) = if went_up { (&self.last, &self.round) } else { (&self.round, &self.last) };
         let Estimate { value: slowdown, error } = high.slowdown(low);
         let (low, high) = (f64::from(low.limit), f64::from(high.limit));
-        let excess = slowdown - ((high / low).ln() * SLOPE).min(HARM);
+        let excess = slowdown - (libm::log(high / low) * SLOPE).min(HARM);
         let (is_clear, is_unlikely) = (excess.abs() > 2.0 * error, self.verdict == Verdict::Unlikely);
         let goes_up = excess < 0.0 || (is_unlikely && !is_clear);
         // A limit that holds nobody back has not been tried.
@@ -296,7 +296,7 @@ impl Search {
             _ => (self.step * self.step).min(STEPS.1),
         };
         // What the origin did at once under the higher limit: its capacity, if it queues, and less if it thrashes.
-        let borne = high * (-slowdown.max(0.0)).exp();
+        let borne = high * libm::exp(-slowdown.max(0.0));
         let next = match (went_up, goes_up) {
             (true, true) if self.verdict == Verdict::Unlikely => high * self.step,
             (true, true) if borne * self.step < high - 1.0 => borne * self.step,

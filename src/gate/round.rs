@@ -84,7 +84,12 @@ impl Round {
         };
         if now - sample.age + latency >= from {
             let mut sender = FnvHasher::default();
-            (gate, sample.place).hash(&mut sender);
+            // An `Option` hashes by the width of a pointer, which would make a simulated run differ in a browser.
+            (gate, u64::from(sample.place.is_some())).hash(&mut sender);
+            if let Some(region) = sample.place {
+                u64::from(region.is_some()).hash(&mut sender);
+                region.iter().for_each(|region| region.hash(&mut sender));
+            }
             let (flow, sender, value) = (sample.flow, (sender.finish() >> 32) as u32, log(latency));
             for (table, key) in [flow.route ^ sender, flow.route, flow.section].into_iter().enumerate() {
                 let Group { count, sum, squares } =
@@ -126,6 +131,6 @@ impl Round {
             }
         }
         let ((ours, our_doubt), (theirs, their_doubt)) = (self.success(), other.success());
-        Estimate { value: shift + (theirs / ours).ln(), error: (doubt + our_doubt + their_doubt).sqrt() }
+        Estimate { value: shift + libm::log(theirs / ours), error: (doubt + our_doubt + their_doubt).sqrt() }
     }
 }

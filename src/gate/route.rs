@@ -38,7 +38,7 @@ pub(super) struct Usual {
 
 pub(super) fn log(latency: Span) -> f64 {
     // Below a few milliseconds, the clock's steps would look like large changes.
-    (latency.0.max(0) as f64 + 5.0).ln()
+    libm::log(latency.0.max(0) as f64 + 5.0)
 }
 
 impl Usual {
@@ -64,8 +64,8 @@ impl Usual {
         self.mean += weight * error;
         self.variance = (1.0 - weight) * (self.variance + weight * error * error);
         (self.answers, self.learnt_at) = (self.answers.saturating_add(1), now);
-        let usual = Span(self.mean.exp() as i64);
-        self.late_after = usual.times((1.3 * self.variance.sqrt()).exp().max(2.0)).max(usual + SLACK);
+        let usual = Span(libm::exp(self.mean) as i64);
+        self.late_after = usual.times(libm::exp(1.3 * self.variance.sqrt()).max(2.0)).max(usual + SLACK);
         self.hung_after = usual.times(HANG.1).clamp(HANG.0, LONG_WAIT).max(self.late_after.times(2.0));
     }
 }

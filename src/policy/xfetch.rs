@@ -22,7 +22,7 @@ pub fn refresh_is_due(
     } else {
         windows.fetched + PAUSE
     };
-    now >= earliest && -(cost.0 as f64) * beta * uniform().ln() >= (windows.due - now).0 as f64
+    now >= earliest && -(cost.0 as f64) * beta * libm::log(uniform()) >= (windows.due - now).0 as f64
 }
 
 #[cfg(test)]

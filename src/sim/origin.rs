@@ -181,7 +181,7 @@ impl Fleet {
                 while !sharing.borrow().is_empty() {
                     fleet.executor.sleep(Span(1)).await;
                     let share = (f64::from(server.get().workers) / f64::from(running.get())).min(1.0);
-                    worked.update(|worked| worked + (1000.0 * share.powf(1.0 + thrash)).ceil() as i64);
+                    worked.update(|worked| worked + (1000.0 * libm::pow(share, 1.0 + thrash)).ceil() as i64);
                     let unfinished = sharing.borrow_mut().split_off(&(worked.get() + 1, 0));
                     sharing.replace(unfinished).into_values().for_each(|done| _ = done.send(()));
                 }

@@ -22,8 +22,7 @@ impl Traffic {
     }
 }
 
-/// Draws arrivals from a generator that nothing else uses. Every result of `ln` and `powf` is rounded to an
-/// integer at once, so that their last bit, which differs between targets, cannot add up.
+/// Draws arrivals from a generator that nothing else uses.
 pub(super) struct Arrivals {
     random: fastrand::Rng,
     rate: f64,
@@ -38,7 +37,7 @@ impl Arrivals {
     }
 
     pub(super) fn set(&mut self, Traffic { rate, keys, skew }: Traffic, now: Time) {
-        let weight = |key| (1e9 / f64::from(key + 1).powf(skew.max(0.0))).round() as u64;
+        let weight = |key| (1e9 / libm::pow(f64::from(key + 1), skew.max(0.0))).round() as u64;
         let add = |sum: &mut u64, key| {
             *sum += weight(key);
             Some(*sum)
@@ -51,7 +50,7 @@ impl Arrivals {
 
     fn draw_gap(&mut self) {
         self.next_nanos = if self.rate > 0.0 && !self.weights.is_empty() {
-            self.next_nanos.saturating_add((-(1.0 - self.random.f64()).ln() * 1e9 / self.rate) as i64)
+            self.next_nanos.saturating_add((-libm::log(1.0 - self.random.f64()) * 1e9 / self.rate) as i64)
         } else {
             i64::MAX
         };

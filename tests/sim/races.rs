@@ -100,7 +100,7 @@ fn a_304_to_an_isolate_that_has_not_heard_of_a_purge_does_not_undo_it() {
         text.set("corrected");
         purge(&mut world, Mark::url(&page_url(0)), false);
         // Isolate 0 knows of the purge, and so tells every shard its number.
-        (1..40).for_each(|key| _ = world.visit(0, key));
+        (1..40).for_each(|key| world.visit(0, key));
         world.run(Span(600));
         read(&mut world, 1, request.clone());
         world.run(PAST_LAG);

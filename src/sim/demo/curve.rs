@@ -30,7 +30,7 @@ impl Curve {
         let point = |left: i64| {
             let before = left as f64 * step;
             expected += reads_per_second * step / 1000.0 * chance((before + step / 2.0) as i64);
-            (before as i64, chance(before as i64), 1.0 - (-expected).exp())
+            (before as i64, chance(before as i64), 1.0 - libm::exp(-expected))
         };
         let points: Vec<_> = (0..=STEPS).rev().map(point).collect();
         let median_head_start = points.iter().find(|point| point.2 >= 0.5).map_or(0, |point| point.0);

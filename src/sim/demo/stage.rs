@@ -175,7 +175,7 @@ impl Stage {
         };
         let (origin, workers, gate) = (world.origin(), self.workers.len() as u32, world.gate());
         let queued = (origin.running + origin.queued).saturating_sub(workers);
-        let slowdown = (1.0 + f64::from(queued) / f64::from(workers)).powf(1.0 + self.thrash);
+        let slowdown = libm::pow(1.0 + f64::from(queued) / f64::from(workers), 1.0 + self.thrash);
         Scene {
             columns: self.columns.iter().enumerate().map(column).collect(),
             keys: (0..).zip(&self.keys).map(key).collect(),
