@@ -16,7 +16,7 @@ export function buildPkg() {
 
 /** Builds www/pkg/, the simulator that the demo page runs. */
 export async function buildDemo() {
-  await buildWasm({ ...ownCrate("demo"), name: "sim", output: "www/pkg" });
+  await buildWasm({ ...ownCrate("demo"), name: "sim", output: "www/pkg", isWorker: false });
 }
 
 /** Builds dist/, the production Worker as wrangler would upload it: one module and its wasm. */
@@ -65,8 +65,8 @@ function ownCrate(feature) {
   return { crate: "herdgate", select, sources: [] };
 }
 
-/** @param {{ crate: string, select: string[], sources: string[], name: string, output: string }} target */
-async function buildWasm({ crate, select, sources, name, output }) {
+/** @param {{ crate: string, select: string[], sources: string[], name: string, output: string, isWorker?: boolean }} target */
+async function buildWasm({ crate, select, sources, name, output, isWorker = true }) {
   const profile = process.env.HERDGATE_QUICK === "1" ? "quick" : "release";
   const inputs = ["src", "Cargo.toml", "Cargo.lock", THIS_FILE, ...sources];
   const flags = rustFlags();
@@ -79,10 +79,16 @@ async function buildWasm({ crate, select, sources, name, output }) {
 
     await replaceFolder(output, async (scratch) => {
       const compiled = join(targetDir, WASM_TARGET, profile, `${crate.replaceAll("-", "_")}.wasm`);
-      const bindings = ["--target=web", "--force-enable-abort-handler", `--out-name=${name}`];
+      // The handler lets a panic end a Worker's isolate. A page has no use for it.
+      const bindings = ["--target=web", ...(isWorker ? ["--force-enable-abort-handler"] : []), `--out-name=${name}`];
       await run("wasm-bindgen", [...bindings, `--out-dir=${scratch}`, compiled]);
       if (profile === "quick") return;
       say(`optimising ${output}/`);
+      if (!isWorker) {
+        const glue = join(scratch, `${name}.js`);
+        await run("esbuild", [glue, "--minify", "--allow-overwrite", "--log-level=error", `--outfile=${glue}`]);
+        rmSync(join(scratch, `${name}_bg.wasm.d.ts`));
+      }
       const wasm = join(scratch, `${name}_bg.wasm`);
       // Little inlining, and functions in order of name, leave like code side by side for gzip.
       // The lowest kilobyte of memory is the far end of the stack.
