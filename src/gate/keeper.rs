@@ -161,3 +161,25 @@ impl Keeper {
         }
     }
 }
+
+#[cfg(all(test, feature = "sim"))]
+mod tests {
+    use super::*;
+    use crate::sim::{Config, World};
+
+    #[test]
+    fn isolates_of_the_last_deploy_do_not_raise_a_limit_that_was_lowered() {
+        let mut world = World::new(Config::default());
+        let limits = world.spawn(0, async |_, runtime| {
+            let (keeper, mut limits) = (Keeper::default(), Vec::new());
+            for (pause, set) in [(Span::ZERO, 16), (RENEW, 4), (RENEW, 16), (LEASE, 16)] {
+                runtime.sleep(pause).await;
+                let own = Limits { concurrency: Some(set), ..Limits::default() };
+                keeper.handle(&runtime, Request { limits: own, report: None, books_start: false }).await;
+                limits.extend(keeper.state(runtime.now()).limit);
+            }
+            limits
+        });
+        assert_eq!(world.wait(limits), Some(vec![16, 4, 4, 16]));
+    }
+}

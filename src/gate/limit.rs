@@ -77,7 +77,9 @@ enum Verdict {
     Unlikely,
     /// It was not, but may only have stalled for a moment.
     Likely,
-    /// A step has shown it.
+    /// A step has spoken for it, but chance could explain that. The steps of a small limit are seldom any clearer.
+    Suspected,
+    /// One clear step has shown it, or two that were not.
     Proven,
 }
 
@@ -286,9 +288,11 @@ impl Search {
         if is_untried || !(is_clear || is_over || (is_unlikely && excess < 0.0)) {
             return;
         }
-        if is_clear && !goes_up {
-            self.verdict = Verdict::Proven;
-        }
+        self.verdict = match self.verdict {
+            verdict if goes_up || !(is_clear || binds) => verdict,
+            Verdict::Likely if !is_clear => Verdict::Suspected,
+            _ => Verdict::Proven,
+        };
         self.run = if goes_up { self.run.max(0) + 1 } else { self.run.min(0) - 1 };
         self.step = match self.verdict {
             Verdict::Unlikely => LEAP,

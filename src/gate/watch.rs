@@ -12,11 +12,11 @@ use super::{
 use crate::platform::{Span, Time};
 use fnv::FnvHashMap;
 
-/// How many requests of one route may be at the origin at once: at least so many, and so many times what the route
-/// has been seen to bear. One under strain gets no more than it has borne.
-const WINDOW: (f64, f64) = (32.0, 3.0);
-/// Before its first answer it gets so many, and once the keeper has had time to object, that doubles this often.
-const COLD_WINDOW: f64 = 8.0;
+/// How many requests of one route may be at the origin at once, until it has been seen to bear more.
+const INITIAL_WINDOW: f64 = 8.0;
+/// It then gets so many times what it has borne. One under strain gets no more than it has borne.
+const GROWTH: f64 = 3.0;
+/// Before its first answer, and once the keeper has had time to object, the window doubles this often.
 const COLD_DOUBLING: Span = Span(250);
 /// A route that has never answered gets no more requests after this long.
 const COLD_PATIENCE: Span = Span::secs(3);
@@ -73,10 +73,11 @@ impl Watch {
             _ if route.is_hung(now) => 0.0,
             None if silence > COLD_PATIENCE => 0.0,
             None => {
-                COLD_WINDOW * f64::from(1 << ((silence - DOUBT.times(1.5)).0 / COLD_DOUBLING.0).clamp(0, 16))
+                INITIAL_WINDOW
+                    * f64::from(1 << ((silence - DOUBT.times(1.5)).0 / COLD_DOUBLING.0).clamp(0, 16))
             }
             _ if route.is_strained(now) => route.borne,
-            _ => WINDOW.0.max(route.borne * WINDOW.1),
+            _ => INITIAL_WINDOW.max(route.borne * GROWTH),
         };
         // Now and then one goes anyway, since only an answer can open the window again.
         f64::from(route.running - route.hung) < window
@@ -113,7 +114,7 @@ impl Watch {
             (route.silent_since, route.slow_since) = (now, now);
         }
         (route.running, route.started_at) = (route.running + 1, now);
-        let is_in_surge = f64::from(route.running) > route.borne.max(COLD_WINDOW);
+        let is_in_surge = f64::from(route.running) > route.borne.max(INITIAL_WINDOW);
         Pending {
             among: route.running,
             is_in_surge,

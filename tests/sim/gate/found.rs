@@ -39,7 +39,7 @@ fn misses(capacities: &[u32], loads: &[f64]) -> Vec<String> {
         for (&capacity, &times) in capacities.iter().flat_map(|it| loads.iter().map(move |load| (it, load))) {
             let worst = |config: &dyn Fn(u64) -> Config| {
                 seeds()
-                    .take(if capacity > 20 { 1 } else { usize::MAX })
+                    .take((500 / capacity as usize).min(if capacity > 20 { 3 } else { usize::MAX }))
                     .flat_map(|seed| flood(config(seed), overload, times, 5).0)
                     .fold(f64::MAX, f64::min)
             };
@@ -117,6 +117,21 @@ fn the_limit_refuses_within_two_seconds_and_lifts_when_the_flood_ends() {
     trial.finish();
     assert_eq!(calls(&trial.world, "admit"), before);
     assert!(wait(&trial.answers(0, &span), 1.0) <= Span(200));
+}
+
+/// One step of a small limit changes too little to be sure of.
+#[test]
+fn a_small_origin_s_flood_is_soon_refused_within_two_seconds_too() {
+    for (seed, overload) in (0..10).flat_map(|seed| [(seed, Overload::Queues), (seed, Overload::Thrashes)]) {
+        let mut config = Config { isolates: 4, ..unlimited(seed, 5) };
+        (config.server.latency, config.server.spread) = (Span(160), 0.0);
+        let (goodput, mut trial) = flood(config, overload, 10.0, 5);
+        let span = trial.world.now() - Span::secs(3)..trial.world.now();
+        trial.finish();
+        let longest = trial.answers(0, &span).iter().filter(|it| it.status == 503).map(|it| it.wait).max();
+        assert!(longest.is_some_and(|wait| wait <= Span(2_500)), "{overload:?}: {longest:?}");
+        assert!(goodput.iter().all(|share| *share >= 0.8), "{overload:?}: {goodput:?}");
+    }
 }
 
 #[test]
