@@ -82,13 +82,19 @@ fn about(kind: Kind) -> (&'static str, Cure) {
             Cure::List("drop_set_cookies", "Visitors no longer get that cookie from a shared page."),
         ),
         Kind::SetSession => (
-            "The origin gives guests {}, which looks like a session or a CSRF token, so its answers are not shared. Have it \
-             do so only where one is needed.",
+            "The origin gives guests {}, which looks like a session, so its answers are not shared. Have it do so only \
+             where one is needed.",
             Cure::List(
                 "drop_set_cookies",
                 "Guests get no session from a shared page, so first give sign-in, the cart and each page with a form a rule with \
                  bypass = true. Visitors who have the cookie still get their own pages.",
             ),
+        ),
+        // A page that sets a token has it in a form too, which would fail for everyone without its cookie.
+        Kind::SetToken => (
+            "The origin gives guests {}, which looks like a CSRF token, so its answers are not shared. Have it do so only \
+             on pages with a form.",
+            Cure::None,
         ),
         Kind::Directive => (
             "The origin says {}. Have it send a lifetime, or overrule it in a rule for just the paths that are the same for everyone.",
@@ -140,12 +146,6 @@ pub(super) fn advise(findings: &[(&Finding, &u64)]) -> Vec<Value> {
             common.map(|(finding, _)| &*finding.1).filter(|name| !name.is_empty()).take(NAMES).collect();
         let (why, cure) = about(*kind);
         let (setting, risk) = match cure {
-            // A page that sets a token has it in a form too, which would fail for everyone without its cookie.
-            Cure::List(..)
-                if *kind == Kind::SetSession && names.iter().any(|name| !is_only_a_session(name)) =>
-            {
-                None
-            }
             Cure::Line(line, risk) => Some((line.to_owned(), risk)),
             Cure::List(key, risk) => extended(key, &names).map(|line| (line, risk)),
             Cure::None => None,
@@ -161,11 +161,6 @@ pub(super) fn advise(findings: &[(&Finding, &u64)]) -> Vec<Value> {
         }));
     }
     advice
-}
-
-fn is_only_a_session(cookie: &str) -> bool {
-    let name = cookie.to_ascii_lowercase();
-    ["srf", "antiforgery", "token", "*"].iter().all(|part| !name.contains(part))
 }
 
 /// The line that adds `names` to a list. A masked name is left out, since as a pattern it could cover anything.

@@ -59,7 +59,7 @@ fn describe(top: &Top, scope: &str, now: Time) -> Value {
     let (curable, others): (Vec<Value>, Vec<Value>) = advise(&tables.findings.heaviest())
         .into_iter()
         .map(with_paths)
-        .partition(|advice| advice["setting"].is_string() || advice["cause"] == json!(Kind::SetSession));
+        .partition(|advice| advice["setting"].is_string() || advice["cause"] == json!(Kind::SetToken));
     json!({
         "scope": scope,
         "now": now.0,

@@ -8,7 +8,7 @@ use crate::{
     },
     platform::Body,
     policy::Time,
-    settings::{CookieRole, Rule, is_named_like_session},
+    settings::{CookieRole, Rule, is_named_like_session, is_named_like_token},
 };
 
 /// The most names that one request is blamed on.
@@ -167,11 +167,13 @@ impl Visitor<'_> {
             Reason::SetCookie => {
                 let set =
                     headers.cookies().into_iter().filter(|cookie| !cookies::is_harmless(cookie, self.rule));
-                let finding = |name: String| {
-                    Finding(if may_be_session(&name) { Kind::SetSession } else { Kind::SetCookie }, name)
+                let finding = |name: String| match () {
+                    () if name.contains('*') || is_named_like_token(&name) => Finding(Kind::SetToken, name),
+                    () if is_named_like_session(&name) => Finding(Kind::SetSession, name),
+                    () => Finding(Kind::SetCookie, name),
                 };
                 first_of(
-                    &[Kind::SetSession, Kind::SetCookie],
+                    &[Kind::SetToken, Kind::SetSession, Kind::SetCookie],
                     set.map(|cookie| finding(masks::pair_name(&cookie))),
                 )
             }

@@ -10,7 +10,7 @@ mod rule;
 
 pub use field::SettingsError;
 pub(crate) use field::{Field, Table};
-pub use names::{is_named_like_session, looks_like_credential, looks_like_session};
+pub use names::{is_named_like_session, is_named_like_token, looks_like_credential, looks_like_session};
 pub use origin::{HeaderValue, Origin, Priority, Rate, base_url, header_text};
 pub use pattern::{Pattern, Patterns};
 pub use review::{mistakes, review, risks};

@@ -43,19 +43,8 @@ const CREDENTIAL_PARTS: [&str; 15] = [
 ];
 const CREDENTIAL_WORDS: [&str; 7] = ["sid", "sig", "otp", "pass", "pwd", "login", "ticket"];
 
-const SESSION_PARTS: [&str; 11] = [
-    "sess",
-    "csrf",
-    "xsrf",
-    "antiforgery",
-    "token",
-    "auth",
-    "jwt",
-    "logged",
-    "login",
-    "remember",
-    "identity",
-];
+const TOKEN_PARTS: [&str; 4] = ["csrf", "xsrf", "antiforgery", "token"];
+const SESSION_PARTS: [&str; 7] = ["sess", "auth", "jwt", "logged", "login", "remember", "identity"];
 /// Sessions that a short pattern such as `connect.*` covers without looking like one itself.
 pub(super) const COMMON_SESSIONS: [&str; 8] = [
     "connect.sid",
@@ -117,9 +106,14 @@ pub fn looks_like_credential(header: &str) -> bool {
     !is_ordinary(header) && has_shape(header, &CREDENTIAL_PARTS, &CREDENTIAL_WORDS)
 }
 
+/// Whether a cookie is named like a CSRF token.
+pub fn is_named_like_token(cookie: &str) -> bool {
+    has_shape(&cookie.to_ascii_lowercase(), &TOKEN_PARTS, &[])
+}
+
 /// Whether a cookie is named like a session or a CSRF token.
 pub fn is_named_like_session(cookie: &str) -> bool {
-    has_shape(&cookie.to_ascii_lowercase(), &SESSION_PARTS, &["sid"])
+    is_named_like_token(cookie) || has_shape(&cookie.to_ascii_lowercase(), &SESSION_PARTS, &["sid"])
 }
 
 /// Whether a cookie is named like a session or a CSRF token, and is not one that a widget is known to keep.

@@ -71,7 +71,7 @@ test("what looks like a session, or would be a pattern that covers one, is never
   await send(2, (i) => `${page.path}?session_id=${i}&access_token=${i}&q=${i}`);
   const { advice, costly } = await top();
   assert.deepEqual([...advice, ...costly.flatMap(({ causes }) => causes)].filter(({ setting }) => setting), []);
-  assert.partialDeepStrictEqual(advice, [{ cause: "set-session", names: ["connect.sid"] }, { cause: "session", names: ["sid"] }]);
+  assert.partialDeepStrictEqual(advice, [{ cause: "set-token", names: ["XSRF-TOKEN"] }, { cause: "session", names: ["sid"] }]);
 });
 
 test("inspect says what one visitor would get, and why, without sending their headers on", async () => {

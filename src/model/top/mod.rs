@@ -70,6 +70,8 @@ pub enum Kind {
     Bypass,
     /// The origin failed.
     Failure,
+    /// The answer set what looks like a CSRF token, or a cookie whose name is masked and could be one.
+    SetToken,
 }
 
 /// A reason, and the name of the cookie, parameter, header or directive behind it, if there is one.
