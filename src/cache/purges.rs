@@ -114,7 +114,7 @@ impl Purges {
 
 impl Cache {
     /// The region of this isolate's relay and replicas.
-    pub(super) fn region(&self, runtime: &Runtime) -> Option<Region> {
+    pub(crate) fn region(&self, runtime: &Runtime) -> Option<Region> {
         runtime.region().and_then(Region::named)
     }
 

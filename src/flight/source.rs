@@ -3,7 +3,7 @@
 use crate::{
     gate::Purpose,
     model::{Address, Audience, Content, Entry, Failure, Headers, Id, Reason},
-    platform::Task,
+    platform::{Body, Task},
     policy::{Lifetime, Span},
     protocol::{Admission, Gates, Name},
     settings::{Origin, Rule, Settings},
@@ -168,6 +168,11 @@ pub trait Source: Asker {
 
     /// The request as bytes from which a shard can send it, if it may.
     fn portable(&self) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// If it asks for a range of a large file: those bytes, from the file's slices.
+    fn assemble(&self) -> Option<Body> {
         None
     }
 }

@@ -81,7 +81,7 @@ impl Proxy {
             request.keep_address();
             let fetcher = self.fetcher(runtime, forward(request)?, Purpose::Client).ok()?;
             Some(match slice {
-                Some(slice) if IS_COMPLETE => slice.read_by(fetcher),
+                Some(slice) if IS_COMPLETE => slice.read_by(&self.cache, fetcher),
                 _ => (fetcher.lookup.clone(), fetcher as Rc<dyn Source>),
             })
         })

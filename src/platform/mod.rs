@@ -10,7 +10,7 @@ pub use blob::{Blob, Body, Buffer, Chunks, Parts, Watch};
 pub use measured::PIECE;
 pub use storage::{Row, Storage, Write};
 pub use time::{Span, Time};
-pub use wait::{Bell, Handoff, alongside, within};
+pub use wait::{Bell, Handoff, alongside, join_all, within};
 
 use std::rc::Rc;
 

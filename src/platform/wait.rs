@@ -5,7 +5,7 @@
 //! timer, and shares nothing but bytes with the request that wakes it.
 
 use super::{Platform, Span, Task};
-use futures_util::future::{Either, select};
+use futures_util::future::{Either, FutureExt, select};
 use std::{
     cell::{Cell, RefCell},
     pin::pin,
@@ -25,6 +25,23 @@ pub async fn alongside<T>(work: impl Future<Output = T>, chore: impl Future<Outp
         Either::Left((result, _)) => result,
         Either::Right(((), work)) => work.await,
     }
+}
+
+/// The results of all `work`, which runs side by side. Each future is boxed, so that the bundle holds the code that
+/// drives a set of them only once.
+pub async fn join_all<F: Future>(work: impl IntoIterator<Item = F>) -> Vec<F::Output> {
+    let work: Vec<F> = work.into_iter().collect();
+    let mut results: Vec<_> = work.iter().map(|_| None).collect();
+    let tasks = work
+        .into_iter()
+        .zip(&mut results)
+        .map(|(future, result)| -> Task<'_> { Box::pin(future.map(|output| *result = Some(output))) });
+    run_all(tasks.collect()).await;
+    results.into_iter().flatten().collect()
+}
+
+async fn run_all(tasks: Vec<Task<'_>>) {
+    futures_util::future::join_all(tasks).await;
 }
 
 /// Far longer than a ring takes to reach another request.

@@ -40,6 +40,7 @@ calls! {
     "acquire-many": AcquireMany => Vec<Option<(Acquired, usize)>>,
     "renew-many": RenewMany => (),
     "publish-many": PublishMany => Vec<bool>,
+    "assemble": Assemble => bool,
     "peek": Peek => Option<Rc<Meta>>,
     "put": Put => (Option<Rc<Meta>>, Journal),
     "unmark": Unmark => (),
@@ -267,6 +268,10 @@ pub struct Report {
 /// To the journal: the fleet's recent traffic.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadTop;
+
+/// To an assembler: send the range of a file that this request asks for. The reply says whether it follows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assemble(pub Vec<u8>);
 
 /// To any object, for the doctor: send this request to the origin, if there is one, and keep nothing of the answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -15,6 +15,9 @@ pub const COUNTER_SHARDS: u32 = 4;
 /// How many objects share an origin's slices. They follow its other shards, so that no download takes their storage or time.
 const SLICE_SHARDS: u32 = 8;
 
+/// How many objects share a region's long downloads. They store nothing, and cost nothing while idle.
+const ASSEMBLERS: u64 = 64;
+
 /// An object. A location hint counts only when an object is created, so those that can move have theirs in their
 /// name. With none, an object is created near its first caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -31,6 +34,8 @@ pub enum Name {
     Journal,
     /// One share of the counters.
     Counter(u32),
+    /// In a region with traffic: one of those that join the slices of long downloads.
+    Assembler(Option<Region>, u32),
 }
 
 fn location(origin: &Origin) -> Option<Region> {
@@ -46,6 +51,11 @@ impl Name {
     /// The shard of a slice of a large file.
     pub fn slice_shard(settings: &Settings, origin: &Origin, slice: Id) -> Name {
         Name::Shard(location(origin), settings.shards + slice.bucket(settings.shards.max(SLICE_SHARDS)))
+    }
+
+    /// An assembler in `region`, chosen by the number `random`.
+    pub fn assembler(region: Option<Region>, random: u64) -> Name {
+        Name::Assembler(region, (random % ASSEMBLERS) as u32)
     }
 
     /// Every shard, those for slices included.
@@ -86,7 +96,11 @@ impl Name {
     /// Where it is to be created.
     pub fn hint(self, settings: &Settings) -> Option<Region> {
         match self {
-            Name::Shard(at, _) | Name::Gate(at, _) | Name::Relay(at) | Name::Replica(at, ..) => at,
+            Name::Shard(at, _)
+            | Name::Gate(at, _)
+            | Name::Relay(at)
+            | Name::Replica(at, ..)
+            | Name::Assembler(at, _) => at,
             Name::Journal | Name::Counter(_) => settings.location.as_deref().and_then(Region::named),
         }
     }
@@ -102,6 +116,7 @@ impl fmt::Display for Name {
             Name::Replica(at, shard, replica) => {
                 write!(f, "replica/v{PROTOCOL}/{}/{shard}/{replica}", place(at))
             }
+            Name::Assembler(at, assembler) => write!(f, "assembler/v{PROTOCOL}/{}/{assembler}", place(at)),
             // These hold users' data, so their names never change.
             Name::Journal => f.write_str("journal"),
             Name::Counter(shard) => write!(f, "counter/{shard}"),

@@ -7,15 +7,15 @@ use crate::{
     flight::{Ask, Lookup, Source, send},
     gate,
     model::Telemetry,
-    platform::{Blob, Body, Chunks, Fault, Handoff, IS_COMPLETE, Runtime, Storage, Task},
+    platform::{Blob, Body, Chunks, Fault, Handoff, IS_COMPLETE, Runtime, Storage, Task, join_all},
     protocol::{
-        Acquire, AcquireMany, Add, Call, Client, CountConnections, Follow, HEARTBEAT, Hold, Inspect,
-        Invalidate, LEASE, Name, Peek, Ping, Preamble, Probe, Probed, Publish, PublishMany, Purge, Push, Put,
-        ReadTop, Renew, RenewMany, Report, Subscribe, Sum, Sweep, Unmark, wire,
+        Acquire, AcquireMany, Add, Assemble, Call, Client, CountConnections, Follow, HEARTBEAT, Hold,
+        Inspect, Invalidate, LEASE, Name, Peek, Ping, Preamble, Probe, Probed, Publish, PublishMany, Purge,
+        Push, Put, ReadTop, Renew, RenewMany, Report, Subscribe, Sum, Sweep, Unmark, wire,
     },
     settings::Settings,
 };
-use futures_util::{FutureExt, future::join_all};
+use futures_util::FutureExt;
 use std::{cell::OnceCell, marker::PhantomData, rc::Rc};
 
 /// Turns a [portable](Source::portable) request back into one that this object can send.
@@ -150,6 +150,13 @@ impl Object {
         }
         if IS_COMPLETE && label == Peek::LABEL {
             return self.shard.peek(wire::decode(request)?, &Responder(outcome.clone(), PhantomData));
+        }
+        if IS_COMPLETE && label == Assemble::LABEL {
+            let Assemble(request) = wire::decode(request)?;
+            let body = (self.context.sources)(runtime, &request).and_then(|(_, source)| source.assemble());
+            Responder::<Assemble>(outcome.clone(), PhantomData)
+                .send(body.is_some(), body.unwrap_or_default());
+            return Ok(());
         }
         let reply = calls! {
             RenewMany, RenewMany(leases) if IS_COMPLETE => leases.into_iter().for_each(|lease| self.shard.renew(lease));

@@ -146,9 +146,9 @@ fn proxy(fleet: &Fleet, seed: u64) -> Proxy {
 }
 
 /// The way to the origin from the object that `machine` is.
-pub(super) fn sources(machine: &Rc<Machine>) -> Sources {
+pub(super) fn sources(machine: &Rc<Machine>, seed: u64) -> Sources {
     let machine = machine.clone();
-    proxy(&machine.fleet, 0).sources(move |Plain { url, mut headers, .. }| {
+    proxy(&machine.fleet, seed).sources(move |Plain { url, mut headers, .. }| {
         let isolate = headers.get(ISOLATE)?.parse().ok()?;
         headers.remove(ISOLATE);
         let request = Rc::new(Request { method: "GET".into(), url, headers, ..Request::default() });

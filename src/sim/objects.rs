@@ -113,7 +113,8 @@ impl Fleet {
             });
             let (settings, memory) =
                 (Rc::new(self.config.settings.clone()), (Rc::default(), self.config.shard_bytes));
-            let (sources, seed) = (sources(&machine), self.random.borrow_mut().u64(..));
+            let seed = self.random.borrow_mut().u64(..);
+            let sources = sources(&machine, !seed);
             let live = (Object::new((machine, hosted.disk.clone()), settings, memory, sources, seed), owner);
             hosted.live.replace(Some(live.clone()));
             live

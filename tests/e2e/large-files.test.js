@@ -112,6 +112,18 @@ test("a slice that breaks off is never followed by the next", async () => {
   assert.ok(!reply.complete && reply.body.equals(body.subarray(0, reply.body.length)));
 });
 
+test("a long download from across the world costs its isolate twelve slices, and an object in its region the rest", async (t) => {
+  const far = await useRig({ isolates: 2, regions: ["oc", "weur"], originRegion: "enam", distance: 10, settings: { ...settings, shield: { location: "enam" } } }, t);
+  const long = randomBytes(30 * SLICE + 77);
+  const page = far.origin.page(serveFile({ body: long }));
+  assert.ok((await visit(far, page.path)).body.equals(long));
+  const assemblers = Object.entries((await far.objects()).regions).filter(([name]) => name.startsWith("assembler/"));
+  assert.deepEqual([assemblers.map(([, region]) => region), (await far.counts()).byPath["/assemble"]], [["oc"], 1]);
+  const resumed = await visit(far, page.path, { headers: { range: `bytes=${SLICE + 9}-${29 * SLICE}` } }, 1);
+  assert.ok(resumed.body.equals(long.subarray(SLICE + 9, 29 * SLICE + 1)));
+  assert.deepEqual([page.calls.length, new Set(ranges(page)).size], [32, 31]);
+});
+
 test("a client that leaves ends its download", async () => {
   const page = rig.origin.page(serveFile({ body: Buffer.alloc(200 * SLICE) }));
   const client = rig.at(0).open(page.path, { paused: true });

@@ -184,7 +184,7 @@ fn a_file_that_changes_midway_breaks_off_and_the_next_client_gets_the_new_one() 
         site.edition.set(2);
         let broken = world.wait(slow).expect("an answer");
         assert_eq!(broken.body.err().as_deref(), Some("the origin has changed the file"));
-        assert!(broken.before_the_break == site::bytes(1, 0..2 * SLICE));
+        assert!(broken.before_the_break == site::bytes(1, 0..4 * SLICE));
         assert_eq!(download(&mut world, 0), 2);
         world.run(PAST_LAG);
         assert_eq!((download(&mut world, 5), site.count(304)), (2, 0));
@@ -269,7 +269,13 @@ fn a_file_that_cannot_be_sliced_comes_from_the_origin() {
         let (mut world, site) = Site::start(config);
         flaw(&site);
         assert!(crowd(&mut world, 5, |_| Request::page(0)).iter().all(|it| holds(it, 0..site.length.get())));
-        assert!(site.count(206) == 0 && (5..=7).contains(&site.count(200)), "flaw {index}: {:?}", site.sent);
+        // An origin that only claims to serve ranges is also asked, once, for the three slices that are read ahead.
+        let most = if site.has_ranges.get() { 7 } else { 10 };
+        assert!(
+            site.count(206) == 0 && (5..=most).contains(&site.count(200)),
+            "flaw {index}: {:?}",
+            site.sent
+        );
     }
 }
 
@@ -314,18 +320,38 @@ fn each_variant_and_each_user_has_slices_of_their_own() {
 }
 
 #[test]
-fn a_download_that_has_spent_its_calls_finishes_from_the_origin() {
-    // With no shield, the isolate fetches each slice itself.
-    for (shield, slices) in [(true, 256..=256), (false, 16..=19)] {
+fn a_long_download_goes_on_through_an_assembler_and_then_from_the_origin() {
+    for (shield, slices) in [(true, 12 + 256), (false, 12)] {
         let mut config = Config { shield, ..config() };
         config.settings.max_object = 1000;
         let (mut world, site) = Site::start(config);
         site.length.set(300_000);
         assert!(holds(&send(&mut world, 0, Request::page(0)), 0..300_000));
-        let sliced = site.count(206) - 1;
-        assert!(slices.contains(&sliced), "{sliced}");
-        assert_eq!(site.sent.borrow().last(), Some(&(206, sliced * 1000..300_000)));
+        assert_eq!((site.count(206), calls(&world, "assemble")), (slices + 1, shield.into()));
+        assert_eq!(site.sent.borrow().last(), Some(&(206, slices * 1000..300_000)));
     }
+}
+
+#[test]
+fn a_crowd_on_a_long_file_shares_the_slices_that_assemblers_read() {
+    let (mut world, site) = Site::start(Config { regions: 3, ..config() });
+    site.length.set(20 * SLICE);
+    let all = crowd(&mut world, 20, |index| Request::page(0).with("cookie", &format!("sid={index}")));
+    assert!(all.iter().all(|it| holds(it, 0..20 * SLICE)));
+    assert_eq!((site.count(206), calls(&world, "assemble")), (20, 20));
+}
+
+#[test]
+fn a_change_that_an_assembler_finds_breaks_the_download_off_too() {
+    let (mut world, site) = Site::start(config());
+    site.length.set(24 * SLICE);
+    assert!(holds(&send(&mut world, 0, range_of(0..18 * SLICE)), 0..18 * SLICE));
+    site.edition.set(2);
+    let broken = send(&mut world, 0, Request::page(0));
+    assert!(broken.body.is_err() && broken.before_the_break == site::bytes(1, 0..18 * SLICE));
+    world.run(PAST_LAG);
+    let next = send(&mut world, 0, Request::page(0));
+    assert!(edition(&next.headers) == 2 && holds(&next, 0..24 * SLICE));
 }
 
 #[test]

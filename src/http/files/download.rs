@@ -1,13 +1,17 @@
 //! One client's way through a file: slice after slice, a few of them opened ahead.
+//!
+//! Each slice costs its reader some CPU, of which a request on the Free plan has 10 ms and an object 30 s. So an isolate
+//! reads only the first few, and takes the rest as one stream from an *assembler*, an object that goes the same way.
 
 use super::{File, Slice};
 use crate::{
-    cache::{Cached, Pass},
+    cache::{Cache, Cached, Pass},
     flight::{Answer, Asker, Verdict},
-    http::{Proxy, fetcher::Fetcher, vary},
+    http::fetcher::Fetcher,
     model::{Audience, Cause, Failure, Headers, Mark, Outcome, Reason, Trace, loggable},
-    platform::{Blob, Body, Chunks, Handoff, Parts, Task},
+    platform::{Blob, Body, Chunks, Handoff, Parts, Runtime, Task},
     policy::Span,
+    protocol::{Assemble, Name},
     settings::Settings,
 };
 use std::{collections::VecDeque, ops::Range, rc::Rc};
@@ -16,9 +20,11 @@ use std::{collections::VecDeque, ops::Range, rc::Rc};
 const SLICE: usize = 4 << 20;
 /// The most slices that are open ahead. With the one in use, they leave two of a request's six connections free.
 const AHEAD: usize = 3;
-/// The Free plan allows a request 1,000 calls to objects, and a slice takes up to three.
-const SLICES: usize = 256;
-/// It also allows 50 fetches and calls to the Cache API, and the cache makes up to 16 of the latter.
+/// The most slices that an isolate reads.
+const ISOLATE_SLICES: usize = 12;
+/// The same for an assembler. The Free plan allows a request 1,000 calls to objects, and a slice takes up to three.
+const ASSEMBLER_SLICES: usize = 256;
+/// That plan also allows 50 fetches and calls to the Cache API, and the cache makes up to 16 of the latter.
 const OWN_FETCHES: u32 = 16;
 /// How often a download tries again without getting any further, and the longest pause before it does.
 const RETRIES: (u32, Span) = (3, Span::secs(5));
@@ -37,9 +43,16 @@ pub(super) enum Setback {
     Failed(Failure),
 }
 
+/// Some bytes of the file that have been asked for.
+struct Asked {
+    range: Range<usize>,
+    body: Rc<Handoff<Result<Body, Setback>>>,
+}
+
 /// The bytes of a file that one client wants.
 pub(super) struct Download {
-    proxy: Proxy,
+    cache: Rc<Cache>,
+    is_in_assembler: bool,
     /// The client's own request.
     client: Rc<Fetcher>,
     /// The request for slices, which is the same without its cookies where they cannot matter.
@@ -48,30 +61,37 @@ pub(super) struct Download {
     wanted: Slice,
     /// The start of that, once it is open.
     current: Option<Box<dyn Chunks>>,
-    /// The slices after it that have been asked for, in order.
-    ahead: VecDeque<Rc<Handoff<Result<Body, Setback>>>>,
+    /// What follows it, in order.
+    ahead: VecDeque<Asked>,
     depth: usize,
-    asked: usize,
+    slices_read: usize,
     retries: u32,
 }
 
 impl Download {
     /// Nothing is read until it is [begun](Download::begin) or its bytes are asked for.
-    pub(super) fn new(
-        proxy: &Proxy,
-        client: Rc<Fetcher>,
-        (file, headers): (File, &Headers),
-        range: Range<usize>,
-    ) -> Download {
-        let rule = &client.lookup.rule;
-        let vary = vary::names(headers.value("vary").unwrap_or_default(), rule).unwrap_or_default();
+    pub(super) fn new(cache: &Rc<Cache>, client: Rc<Fetcher>, wanted: Slice) -> Download {
         let needs_secrets = client.lookup.local
             || client.audience() == Audience::Credentials
-            || vary.iter().any(|name| rule.is_secret(name));
-        let shared = Rc::new(Fetcher { is_stripped: !needs_secrets, ..Fetcher::clone(&client) });
-        let (wanted, (current, ahead, depth, asked, retries)) =
-            (Slice { file, vary, range }, Default::default());
-        Download { proxy: proxy.clone(), client, shared, wanted, current, ahead, depth, asked, retries }
+            || wanted.vary.iter().any(|name| client.lookup.rule.is_secret(name));
+        Download {
+            cache: cache.clone(),
+            is_in_assembler: false,
+            shared: Rc::new(Fetcher { is_stripped: !needs_secrets, ..Fetcher::clone(&client) }),
+            // The first slice may be all that a player wants.
+            depth: usize::from(client.request.header("range").is_none()),
+            client,
+            wanted,
+            current: None,
+            ahead: VecDeque::new(),
+            slices_read: 0,
+            retries: 0,
+        }
+    }
+
+    /// The rest of an isolate's download.
+    pub(super) fn in_assembler(cache: &Rc<Cache>, client: Rc<Fetcher>, wanted: Slice) -> Download {
+        Download { is_in_assembler: true, depth: AHEAD, ..Download::new(cache, client, wanted) }
     }
 
     /// Opens the first slice, unless its bytes came `with_head`. Until the response has started, a setback can still be
@@ -82,61 +102,64 @@ impl Download {
             Some(sought) if sought.start == start && with_head.length() != Some(0) => {
                 Body::measured(Blob::default(), with_head, sought.end.min(self.wanted.range.end) - start)
             }
-            _ => self.open_slice().await?,
+            _ => self.open_next().await?,
         };
         self.current = Some(first.into_chunks());
         Ok(())
     }
 
-    /// The slice that holds the next byte and, after it, the slice `ahead` of that.
-    fn slice(&self, ahead: usize) -> Range<usize> {
-        let size = slice_size(&self.client.settings);
-        let start = (self.wanted.range.start / size + ahead) * size;
-        start..(start + size).min(self.wanted.file.length)
-    }
-
-    /// Asks for the slice `ahead` of the next byte's, unless it is not wanted or the request has no calls to spare.
-    fn ask(&mut self, ahead: usize) -> Option<Rc<Handoff<Result<Body, Setback>>>> {
-        let range = self.slice(ahead);
-        if range.start >= self.wanted.range.end
-            || self.asked >= SLICES
-            || self.shared.slices_sent.get() >= OWN_FETCHES
-        {
+    /// Asks for the slice that holds the byte at `position`, or for all the rest. It asks for nothing if that byte is not
+    /// wanted, or if the request has nothing left to spend.
+    fn ask(&mut self, position: usize) -> Option<Asked> {
+        let (cache, runtime) = (self.cache.clone(), self.client.runtime.clone());
+        let most = if self.is_in_assembler { ASSEMBLER_SLICES } else { ISOLATE_SLICES };
+        let (range, read): (_, Task<'static, _>) = if position >= self.wanted.range.end {
             return None;
-        }
-        self.asked += 1;
-        let (lookup, source) = Slice { range, ..self.wanted.clone() }.read_by(self.shared.clone());
-        let (cache, runtime) = (self.proxy.cache.clone(), self.client.runtime.clone());
-        let handoff = Rc::<Handoff<_>>::default();
-        let result = handoff.clone();
-        self.client.runtime.spawn(Box::pin(async move {
-            result.give(body_of(cache.read(&runtime, lookup, source).await));
-        }));
-        Some(handoff)
+        } else if self.slices_read < most && self.shared.slices_sent.get() < OWN_FETCHES {
+            self.slices_read += 1;
+            let size = slice_size(&self.client.settings);
+            let start = position - position % size;
+            let range = start..(start + size).min(self.wanted.file.length);
+            let (lookup, source) = self.part(&range).read_by(&cache, self.shared.clone());
+            (range, Box::pin(async move { body_of(cache.read(&runtime, lookup, source).await) }))
+        } else {
+            let range = position..self.wanted.range.end;
+            let request = self.shared.portable_with(Some(&self.part(&range)));
+            let request = request.filter(|_| !self.is_in_assembler && runtime.has_shield())?;
+            (range, Box::pin(assembled(cache, runtime, Assemble(request))))
+        };
+        let body = Rc::<Handoff<_>>::default();
+        let result = body.clone();
+        self.client.runtime.spawn(Box::pin(async move { result.give(read.await) }));
+        Some(Asked { range, body })
     }
 
-    /// The wanted bytes of the next slice. This reads far ahead only of a client that has had to wait, and not at all
-    /// before the first slice, which may be all that a player wants.
-    async fn open_slice(&mut self) -> Result<Body, Setback> {
-        let next = self.ahead.pop_front().or_else(|| self.ask(0)).ok_or(Setback::Unshared)?;
-        if self.depth > 0 && !next.is_given() {
-            self.read_ahead(AHEAD);
+    fn part(&self, range: &Range<usize>) -> Slice {
+        Slice { range: range.clone(), ..self.wanted.clone() }
+    }
+
+    /// The wanted bytes of what comes next. This reads far ahead only of a client that has had to wait.
+    async fn open_next(&mut self) -> Result<Body, Setback> {
+        let next = self.ahead.pop_front().or_else(|| self.ask(self.wanted.range.start));
+        let Asked { range, body } = next.ok_or(Setback::Unshared)?;
+        if self.depth > 0 && !body.is_given() {
+            self.read_ahead(range.end, AHEAD);
         }
-        let body = match next.take(&*self.client.runtime, Span(i64::MAX)).await {
+        let body = match body.take(&*self.client.runtime, Span(i64::MAX)).await {
             Some(Ok(body)) => body,
             Some(Err(setback)) => return Err(self.confirm(setback).await),
             None => return Err(Setback::Unshared),
         };
-        let has_enough = self.ahead.iter().all(|further| further.is_given());
-        self.read_ahead(self.depth.saturating_sub(has_enough.into()).max(1));
-        let (slice, wanted) = (self.slice(0), &self.wanted.range);
-        Ok(body.cut(wanted.start - slice.start..wanted.end.min(slice.end) - slice.start))
+        let has_enough = self.ahead.iter().all(|further| further.body.is_given());
+        self.read_ahead(range.end, self.depth.saturating_sub(has_enough.into()).max(1));
+        let wanted = &self.wanted.range;
+        Ok(body.cut(wanted.start - range.start..wanted.end.min(range.end) - range.start))
     }
 
-    fn read_ahead(&mut self, depth: usize) {
+    fn read_ahead(&mut self, from: usize, depth: usize) {
         self.depth = depth;
         while self.ahead.len() < depth
-            && let Some(further) = self.ask(self.ahead.len() + 1)
+            && let Some(further) = self.ask(self.ahead.back().map_or(from, |last| last.range.end))
         {
             self.ahead.push_back(further);
         }
@@ -160,7 +183,7 @@ impl Download {
     /// Replaces the head in this isolate and in its shard. Whoever fetches the new one purges the old one everywhere else,
     /// by a tag, so that a slow download that is the last to find out does the new edition no harm.
     async fn forget_the_head(&self) -> Setback {
-        let (cache, Fetcher { runtime, lookup, .. }) = (&self.proxy.cache, &*self.client);
+        let (cache, Fetcher { runtime, lookup, .. }) = (&self.cache, &*self.client);
         cache.telemetry.failure(&**runtime, "file-changed", loggable(&lookup.url));
         let old = Some(self.wanted.file.clone());
         let is_new = Rc::new(move |status, headers: &Headers| File::of_head(status, headers) != old);
@@ -181,9 +204,8 @@ impl Download {
 
     /// All that is still wanted, straight from the origin and for this client alone.
     async fn fetch_the_rest(&self) -> Result<Body, Setback> {
-        let (lookup, source) = self.wanted.clone().read_by(self.client.clone());
+        let (lookup, source) = self.wanted.clone().read_by(&self.cache, self.client.clone());
         match self
-            .proxy
             .cache
             .fetch_alone(&self.client.runtime, &lookup, &*source, "pass")
             .await
@@ -201,7 +223,7 @@ impl Download {
     /// The next stretch of what is wanted, once the response has started.
     async fn open(&mut self) -> Result<Box<dyn Chunks>, String> {
         loop {
-            let opened = match self.open_slice().await {
+            let opened = match self.open_next().await {
                 Err(Setback::Unshared) => self.fetch_the_rest().await,
                 opened => opened,
             };
@@ -235,6 +257,16 @@ impl Download {
     fn advance(&mut self, bytes: usize) {
         self.wanted.range.start += bytes;
         self.retries = 0;
+    }
+}
+
+/// A busy assembler is no reason to go to the origin: the next try picks another.
+async fn assembled(cache: Rc<Cache>, runtime: Runtime, request: Assemble) -> Result<Body, Setback> {
+    let assembler = Name::assembler(cache.region(&runtime), cache.flights.unique());
+    match cache.client.call(&runtime, assembler, &request, Body::default()).await {
+        Ok((true, body)) => Ok(body),
+        Err(fault) if fault.overloaded => Err(Setback::Failed(Failure::new(Cause::OverBudget))),
+        Ok((false, _)) | Err(_) => Err(Setback::Unshared),
     }
 }
 

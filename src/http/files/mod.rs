@@ -18,7 +18,7 @@ pub(super) use catch_up::catch_up;
 pub(super) use seek::{as_whole, settle};
 pub(super) use slice::Slice;
 
-use super::{Forward, Proxy, Shape, Why, dates::parse_date, fetcher::Fetcher};
+use super::{Forward, Proxy, Shape, Why, dates::parse_date, fetcher::Fetcher, vary};
 use crate::{
     cache::Pass,
     flight::{Answer, Verdict},
@@ -151,7 +151,9 @@ impl Proxy {
             let shape = Shape::choose(request, 200, &head.headers, Some(file.length))
                 .ok_or(Why::Bypass(Bypass::Range))?;
             let range = if let Shape::Part(range) = &shape { range.clone() } else { 0..file.length };
-            let mut download = Download::new(self, client.clone(), (file, &head.headers), range);
+            let vary = vary::names(head.headers.value("vary").unwrap_or_default(), &client.lookup.rule);
+            let wanted = Slice { file, vary: vary.unwrap_or_default(), range };
+            let mut download = Download::new(&self.cache, client.clone(), wanted);
             let has_body = request.method() == "GET" && shape.bytes(1) > 0;
             match if has_body { download.begin(std::mem::take(&mut head.body)).await } else { Ok(()) } {
                 Ok(()) => {

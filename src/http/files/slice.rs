@@ -1,7 +1,8 @@
 //! One range of a file, as the read path's [`Source`].
 
-use super::{File, announced_length};
+use super::{File, announced_length, download::Download};
 use crate::{
+    cache::Cache,
     flight::{Answer, Ask, Asker, Lookup, Source, Terms, Verdict, variant_key},
     http::{Exchange, Fetched, Outgoing, Visitor, fetcher::Fetcher, judge, upstream::hide_secrets},
     model::{Audience, Cause, Content, Failure, Headers, PARTIAL, Reason, digits},
@@ -24,19 +25,24 @@ pub(in crate::http) struct Slice {
 }
 
 struct SliceFetcher {
+    cache: Rc<Cache>,
     fetcher: Rc<Fetcher>,
     slice: Slice,
 }
 
 impl Slice {
     /// What to ask of the read path for this slice of the file that `fetcher` asks for.
-    pub(in crate::http) fn read_by(self, fetcher: Rc<Fetcher>) -> (Lookup, Rc<dyn Source>) {
+    pub(in crate::http) fn read_by(
+        self,
+        cache: &Rc<Cache>,
+        fetcher: Rc<Fetcher>,
+    ) -> (Lookup, Rc<dyn Source>) {
         let Slice { file: File { length, validator }, vary, range: Range { start, end } } = &self;
         let variant = variant_key(&fetcher.lookup.key, vary, &*fetcher);
         let key = format!("{variant}\nslice {start}-{end}/{length} {validator}");
         (
             Lookup { key, is_slice: true, ..fetcher.lookup.clone() },
-            Rc::new(SliceFetcher { fetcher, slice: self }),
+            Rc::new(SliceFetcher { cache: cache.clone(), fetcher, slice: self }),
         )
     }
 
@@ -79,6 +85,11 @@ impl Asker for SliceFetcher {
 impl Source for SliceFetcher {
     fn portable(&self) -> Option<Vec<u8>> {
         self.fetcher.portable_with(Some(&self.slice))
+    }
+
+    fn assemble(&self) -> Option<Body> {
+        let download = Download::in_assembler(&self.cache, self.fetcher.clone(), self.slice.clone());
+        Some(Body::Stream(Box::new(download)))
     }
 
     fn fetch(&self, ask: Ask) -> Task<'_, Result<Answer, Failure>> {

@@ -57,7 +57,19 @@ export function carry(body) {
   };
   pump().then(() => later(() => writer.close()), (error) => later(() => writer.abort(error)));
   writer.closed.catch((error) => reader.cancel(error).catch(() => {}));
-  return readable;
+  return pipeable(readable);
+}
+
+/** The runtime can pipe a body from the network into a `FixedLengthStream`, but not one end of another such pair. */
+function pipeable(body) {
+  const reader = readerOf(body);
+  const pull = async (controller) => {
+    const { done, value } = await reader.read();
+    if (!done) return controller.enqueue(value);
+    controller.close();
+    controller.byobRequest?.respond(0);
+  };
+  return new ReadableStream({ type: "bytes", pull, cancel: (reason) => reader.cancel(reason) });
 }
 
 /** A response on its way back from the region `from`. */
