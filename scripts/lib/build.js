@@ -98,9 +98,10 @@ async function buildWasm({ crate, select, sources, name, output, isWorker = true
   });
 }
 
-/** Panic messages hold source paths, which must say nothing about the machine that built them. */
+/** SIMD speeds the scans of cookies. Panic messages hold source paths, which must say nothing of the machine that built them. */
 function rustFlags() {
   return [
+    "-Ctarget-feature=+simd128",
     ...(process.env.RUSTFLAGS ?? "").split(" ").filter(Boolean),
     `--remap-path-prefix=${cargoHome}=/cargo`,
     `--remap-path-prefix=${outputOf("rustc", "--print=sysroot")}=/rust`,

@@ -5,8 +5,9 @@ use crate::{
     cache::Footprint,
     gate,
     model::{Counts, LATENCY_BOUNDS},
+    platform::join_all,
 };
-use futures_util::future::{join, join_all};
+use futures_util::future::join;
 use serde_json::{Value, json};
 
 pub(super) const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";

@@ -229,12 +229,13 @@ impl Fill {
 
     fn fetch_under(&self, lease: &Lease) -> Fetch<'_> {
         let Read { cache, lookup, .. } = &*self.read;
+        let (_, last_purge) = cache.purges.span();
         Fetch {
             lookup,
             source: &*self.source,
-            lease: Lease { journal: lease.journal.max(cache.purges.span().1), ..*lease },
+            lease: Lease { journal: lease.journal.max(last_purge), ..*lease },
             // The shard may know of a purge that this isolate has yet to check its copy against.
-            stored: self.revalidatable().filter(|_| cache.purges.span().1 >= lease.journal),
+            stored: self.revalidatable().filter(|_| last_purge >= lease.journal),
             has_stand_in: self.read.stand_in().is_some(),
             purpose: lookup.label(if self.purpose == Purpose::Refresh { "refresh" } else { "fill" }),
         }

@@ -6,12 +6,11 @@ use crate::{
         Id,
         bounded::{Bounded, counted},
     },
-    platform::{Bell, Fault, Runtime},
+    platform::{Bell, Fault, Runtime, join_all},
     policy::{Span, Time},
     protocol::{Add, COUNTER_SHARDS, Increment, Name, Sum},
     settings::{Field, SettingsError},
 };
-use futures_util::future::join_all;
 use std::{
     cell::{Cell, OnceCell, RefCell},
     fmt,

@@ -8,11 +8,10 @@
 use super::{log::Log, object::Context};
 use crate::{
     model::{Id, Journal, MAX_MARKS, Mark},
-    platform::{Bell, Fault, Storage, Write},
+    platform::{Bell, Fault, Storage, Write, join_all},
     policy::{Span, Time},
     protocol::{HEARTBEAT, Name, PROTOCOL, Purge, Push, Subscribe, Sweep},
 };
-use futures_util::future::join_all;
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     admin::Purge, http::is_admin, platform::Runtime, protocol::NO_SHIELD, settings::Field, values::Enclosing,
 };
-use js_sys::{Promise, futures::future_to_promise};
+use js_sys::Promise;
 use std::{cell::Cell, fmt, rc::Rc};
 use wasm_bindgen::prelude::*;
 use worker::{Context, Env, State, web_sys};
@@ -217,7 +217,7 @@ impl Herdgate {
 
     /// Runs `work` to its end, even if the client goes away.
     pub(super) fn promise(&self, work: impl Future<Output = Thrown<JsValue>> + 'static) -> Promise {
-        let promise = future_to_promise(work);
+        let promise = js::promise(work);
         let ended = Promise::all_settled(&js_sys::Array::of1(&promise));
         drop(self.context.unchecked_ref::<js::Context>().wait_until(ended.unchecked_ref()));
         promise

@@ -2,7 +2,7 @@
 
 use super::js::{self, Thrown};
 use crate::platform::{Blob, Body, Buffer, Chunks, PIECE, Task};
-use js_sys::{Promise, Uint8Array, futures::future_to_promise};
+use js_sys::{Promise, Uint8Array};
 use std::{any::Any, cell::Cell, ops::Range, rc::Rc};
 use wasm_bindgen::prelude::*;
 
@@ -31,6 +31,12 @@ pub(super) fn from_buffer(buffer: &JsValue) -> Blob {
 
 pub(super) fn array(blob: &Blob) -> Uint8Array {
     blob.buffer::<Array>().map_or_else(|| Uint8Array::from(&blob.to_vec()[..]), |array| array.0.clone())
+}
+
+/// The `ArrayBuffer` behind `body`, if it is a view of all of one. Otherwise `body` itself.
+pub(super) fn as_buffer(body: JsValue) -> JsValue {
+    let whole = body.dyn_ref::<Uint8Array>().filter(|view| view.length() == view.buffer().byte_length());
+    whole.map(|view| view.buffer().into()).unwrap_or(body)
 }
 
 /// A copy of the parts. Even one part is copied: a chunk can be a small view of a large buffer.
@@ -168,7 +174,7 @@ pub(super) fn stream(body: Body, length: Option<u64>, context: &js::Context) -> 
     let source = Cell::new(Some(Source { chunks, context: context.clone(), left: length }));
     let outflow = Rc::new(Outflow { source, cancelled: Cell::new(false) });
     let pulled = outflow.clone();
-    let pull = move |controller| future_to_promise(pulled.clone().pull(controller));
+    let pull = move |controller| js::promise(pulled.clone().pull(controller));
     let cancel = move || {
         outflow.cancelled.set(true);
         drop(outflow.source.take());
@@ -187,7 +193,7 @@ pub(super) fn stream(body: Body, length: Option<u64>, context: &js::Context) -> 
 fn poured(body: Box<dyn Chunks>, length: usize, context: &js::Context) -> Thrown<js::Stream> {
     let pair = js::FixedLengthStream::new(length as f64)?;
     let sink = pair.writable();
-    context.wait_until(&future_to_promise(async move {
+    context.wait_until(&js::promise(async move {
         let ended = match pour(body, &sink).await {
             Ok(()) => sink.close(),
             Err(thrown) => sink.abort(&thrown),

@@ -15,7 +15,7 @@ use crate::{
     protocol::{Call, Hold},
     shield::{Object, ObjectMemory, SHARD_BYTES, Sources},
 };
-use js_sys::{Promise, futures::future_to_promise};
+use js_sys::Promise;
 use std::rc::Rc;
 use wasm_bindgen::prelude::*;
 
@@ -50,7 +50,7 @@ impl Shield {
     pub fn fetch(&self, request: JsValue) -> Promise {
         let (object, context, request) =
             (self.object.clone(), self.context.clone(), request.unchecked_into::<js::Request>());
-        future_to_promise(async move {
+        js::promise(async move {
             if request.url().ends_with(Hold::LABEL) {
                 object.runtime().sleep(Hold::FOR).await;
             }

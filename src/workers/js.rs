@@ -2,8 +2,12 @@
 //!
 //! Whatever can throw is imported with `catch`: an exception through any other import aborts the isolate.
 
+use crate::platform::Task;
 use fnv::FnvHashMap;
-use js_sys::{Array, Function, JsString, Object, Promise, Reflect, Uint8Array, futures::JsFuture};
+use js_sys::{
+    Array, Function, JsString, Object, Promise, Reflect, Uint8Array,
+    futures::{JsFuture, future_to_promise},
+};
 use std::cell::RefCell;
 use wasm_bindgen::prelude::*;
 
@@ -30,8 +34,6 @@ extern "C" {
     pub(super) fn set(this: &Headers, name: &JsValue, value: &str) -> Thrown<()>;
     #[wasm_bindgen(method, catch)]
     pub(super) fn delete(this: &Headers, name: &JsValue) -> Thrown<()>;
-    #[wasm_bindgen(method)]
-    pub(super) fn keys(this: &Headers) -> Names;
 
     type TextEncoder;
     #[wasm_bindgen(constructor)]
@@ -41,12 +43,6 @@ extern "C" {
     type Encoded;
     #[wasm_bindgen(method, getter)]
     fn written(this: &Encoded) -> usize;
-
-    pub(super) type Names;
-    #[wasm_bindgen(method, js_name = toArray)]
-    pub(super) fn to_array(this: &Names) -> Names;
-    #[wasm_bindgen(method, js_name = join)]
-    pub(super) fn joined(this: &Names) -> JsString;
 
     /// The options of a `fetch`. A setter costs a fraction of what [`object`] spends on a property.
     #[wasm_bindgen(js_name = Object)]
@@ -237,11 +233,6 @@ extern "C" {
     #[wasm_bindgen(catch, js_namespace = Array, js_name = from)]
     pub(super) fn array_from(iterable: &JsValue) -> Thrown<Array>;
 
-    /// A promise, for callbacks that are plain functions.
-    pub(super) type Thenable;
-    #[wasm_bindgen(method)]
-    pub(super) fn then(this: &Thenable, fulfilled: &JsValue, rejected: &JsValue) -> Promise;
-
     /// A promise and the function that fulfils it.
     pub(super) type Deferred;
     #[wasm_bindgen(js_namespace = Promise, js_name = withResolvers)]
@@ -265,6 +256,14 @@ extern "C" {
     pub(super) fn log_error(line: &str);
     #[wasm_bindgen(catch, js_name = String)]
     fn stringify(value: &JsValue) -> Thrown<String>;
+}
+
+#[wasm_bindgen(module = "/src/workers/glue.js")]
+extern "C" {
+    #[wasm_bindgen(js_name = headerNames)]
+    pub(super) fn header_names(headers: &Headers) -> JsString;
+    #[wasm_bindgen(js_name = finishWithin)]
+    pub(super) fn finish_within(promise: &Promise, milliseconds: Option<f64>, finish: &JsValue) -> Promise;
 }
 
 thread_local! {
@@ -313,6 +312,11 @@ pub(super) fn object(properties: &[(&str, &JsValue)]) -> JsValue {
 /// A property, or `undefined` if there is none or `of` is no object.
 pub(super) fn property(of: &JsValue, name: &str) -> JsValue {
     Reflect::get(of, &named(name, JsValue::clone)).unwrap_or_default()
+}
+
+/// A promise of what `work` gives. The future is boxed, so that the bundle holds the code that drives one only once.
+pub(super) fn promise(work: impl Future<Output = Thrown<JsValue>> + 'static) -> Promise {
+    future_to_promise(Box::pin(work) as Task<'static, _>)
 }
 
 /// What a call's promise gives.

@@ -52,7 +52,7 @@ impl View {
     }
 
     fn names(&self) -> impl Iterator<Item = &str> {
-        let names = self.names.get_or_init(|| js::text(&self.headers.keys().to_array().joined()));
+        let names = self.names.get_or_init(|| js::text(&js::header_names(&self.headers)));
         split(names, b',').filter(|name| !name.is_empty())
     }
 

@@ -105,6 +105,9 @@ pub(super) fn hit(
             let response = build(&shape);
             let is_large = matches!(&response.body, Some(Body::Whole(whole)) if whole.len() >= STREAM_FROM);
             let (body, init) = arguments(response, context)?;
+            // The runtime reads a `Response` faster than a table of options, and a buffer faster than a view of one.
+            let init = js::Response::new(&JsValue::NULL, &init)?.into();
+            let body = if is_large { body } else { bytes::as_buffer(body) };
             slot.insert(Prepared { age, shape, is_head, body, is_large, init })
         }
     };

@@ -6,7 +6,7 @@ use crate::{
     platform::{Blob, Body, Fault, PIECE, Platform, Store, Task},
     policy::{Span, Time},
 };
-use js_sys::futures::{JsFuture, future_to_promise};
+use js_sys::futures::JsFuture;
 use std::{
     cell::{Cell, OnceCell, RefCell},
     rc::Rc,
@@ -15,9 +15,6 @@ use wasm_bindgen::prelude::*;
 
 /// The method of a call to an object, and the status of its reply, whose body streams. A whole one is cheaper to read.
 pub(super) const STREAMED: (&str, u16) = ("PUT", 202);
-
-/// `setTimeout` takes 32 bits.
-const LONGEST_TIMER: Span = Span(i32::MAX as i64);
 
 /// Calls to the Cache API count towards the Free plan's 50 subrequests, which the user's own fetches need.
 const CACHE_CALLS_PER_REQUEST: f64 = 16.0;
@@ -97,19 +94,23 @@ pub(super) fn fault(thrown: JsValue) -> Fault {
     }
 }
 
+/// `span` as `setTimeout` takes it: within 32 bits.
+pub(super) fn milliseconds(span: Span) -> f64 {
+    span.0.clamp(0, i32::MAX.into()) as f64
+}
+
 /// Dropping a timer cancels it, and settles its promise so that what waits on it can be freed.
 pub(super) struct Timer(js::Deferred, JsValue);
 
 impl Timer {
     pub(super) fn start(span: Span) -> Timer {
         let deferred = js::deferred();
-        let id = js::set_timeout(&deferred.resolver(), span.clamp(Span::ZERO, LONGEST_TIMER).0 as f64);
+        let id = js::set_timeout(&deferred.resolver(), milliseconds(span));
         Timer(deferred, id.unwrap_or_default())
     }
 
-    /// Gives `undefined` when the time is up.
-    pub(super) fn promise(&self) -> js_sys::Promise {
-        self.0.promise()
+    pub(super) async fn ended(self) {
+        drop(JsFuture::from(self.0.promise()).await);
     }
 }
 
@@ -156,8 +157,7 @@ impl Platform for Workerd {
     }
 
     fn sleep(&self, span: Span) -> Task<'static> {
-        let timer = Timer::start(span);
-        Box::pin(async move { drop(JsFuture::from(timer.promise()).await) })
+        Box::pin(Timer::start(span).ended())
     }
 
     /// The runtime runs a promise's continuation in the request that made the promise, whoever resolves it.
@@ -171,7 +171,7 @@ impl Platform for Workerd {
     }
 
     fn spawn(&self, task: Task<'static>) {
-        drop(self.context.wait_until(&future_to_promise(async {
+        drop(self.context.wait_until(&js::promise(async {
             task.await;
             Ok(JsValue::UNDEFINED)
         })));

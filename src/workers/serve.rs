@@ -15,7 +15,6 @@ use crate::{
     model::{Fields, Url},
     platform::Runtime,
 };
-use js_sys::futures::future_to_promise;
 use std::rc::Rc;
 use wasm_bindgen::prelude::*;
 
@@ -56,13 +55,12 @@ pub(super) fn serve(
         handler: handler.map(|make| make()),
         is_middleware: consumer == Consumer::Middleware,
     });
-    let answer =
-        match proxy.dispatch(&runtime, client.clone(), why) {
-            Step::Send(passing) => pass(passing, client),
-            step => future_to_promise(async move {
-                answer(step, proxy, runtime, client, consumer).await.map(Into::into)
-            }),
-        };
+    let answer = match proxy.dispatch(&runtime, client.clone(), why) {
+        Step::Send(passing) => pass(passing, client),
+        step => {
+            js::promise(async move { answer(step, proxy, runtime, client, consumer).await.map(Into::into) })
+        }
+    };
     // When a client goes away, the runtime abandons its handler without dropping it, unless it is waited for.
     context.wait_until(&answer)?;
     Ok(answer.into())

@@ -8,10 +8,10 @@ use crate::{
     flight::{Answer, Delivery, Flight, Source, Variant, count},
     gate::Purpose,
     model::{Audience, Cause, Ending, Failure},
-    platform::{Blob, Body, Runtime, Store, Task, alongside, within},
+    platform::{Blob, Body, Runtime, Store, Task, alongside, join_all, within},
     protocol::{AcquireMany, BATCH_BYTES, HEARTBEAT, LEASE, Lease, Name, Publish, PublishMany, RenewMany},
 };
-use futures_util::future::{join, join_all};
+use futures_util::future::join;
 use std::{collections::BTreeMap, rc::Rc};
 
 /// How often a batch asks a shard for a key that others keep taking.

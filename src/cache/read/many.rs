@@ -6,10 +6,9 @@ use crate::{
     flight::{Lookup, Source},
     gate::Purpose,
     model::{Entry, Miss, Outcome, Record},
-    platform::{Body, Runtime, Store},
+    platform::{Body, Runtime, Store, join_all},
     protocol::Peek,
 };
-use futures_util::future::join_all;
 use std::rc::Rc;
 
 /// One key that is wanted.

@@ -4,11 +4,11 @@ use super::{Shard, entries::Found, is_servable};
 use crate::{
     flight::{Reading, next_version},
     model::{Ending, Entry, Journal, Meta},
-    platform::{Blob, Body, Fault},
+    platform::{Blob, Body, Fault, join_all},
     protocol::{Acquire, AcquireMany, Acquired, BATCH_BYTES, Follow, Name, Peek, PublishMany, Put},
     shield::object::{Context, Responder},
 };
-use futures_util::{FutureExt, future::join_all};
+use futures_util::FutureExt;
 use std::rc::Rc;
 
 impl Shard {
