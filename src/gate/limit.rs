@@ -289,6 +289,7 @@ impl Search {
             return;
         }
         self.verdict = match self.verdict {
+            Verdict::Suspected if goes_up && is_clear => Verdict::Likely,
             verdict if goes_up || !(is_clear || binds) => verdict,
             Verdict::Likely if !is_clear => Verdict::Suspected,
             _ => Verdict::Proven,

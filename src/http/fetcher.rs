@@ -79,6 +79,8 @@ pub(super) struct Fetcher {
     pub(super) is_stripped: bool,
     /// Whether the key is known to be cacheable, so that what is ignored is always left out.
     pub(super) is_trimmed: bool,
+    /// Whether it runs in an object, on behalf of an isolate.
+    pub(super) is_in_object: bool,
     pub(super) settings: Rc<Settings>,
     /// How many slices this request has fetched itself.
     pub(super) slices_sent: Cell<u32>,

@@ -69,6 +69,7 @@ impl Proxy {
             drops_query,
             is_stripped: false,
             is_trimmed: false,
+            is_in_object: false,
             settings,
             slices_sent,
         }))
@@ -80,6 +81,7 @@ impl Proxy {
             let (mut request, slice): (Plain, Option<Slice>) = wire::decode(request).ok()?;
             request.keep_address();
             let fetcher = self.fetcher(runtime, forward(request)?, Purpose::Client).ok()?;
+            let fetcher = Rc::new(Fetcher { is_in_object: true, ..Rc::unwrap_or_clone(fetcher) });
             Some(match slice {
                 Some(slice) if IS_COMPLETE => slice.read_by(&self.cache, fetcher),
                 _ => (fetcher.lookup.clone(), fetcher as Rc<dyn Source>),
@@ -128,6 +130,7 @@ impl Proxy {
             drops_query: false,
             is_stripped: true,
             is_trimmed: true,
+            is_in_object: false,
             settings,
             slices_sent,
         };

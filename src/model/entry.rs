@@ -122,9 +122,9 @@ impl Meta {
         Content { status: self.status, headers: self.headers.clone(), body, windows: Some(self.windows) }
     }
 
-    /// Whether it is the head of a large file. Its slices have no headers.
+    /// Whether it is the head of a large file. Its slices have none of the origin's headers.
     pub fn is_file_head(&self) -> bool {
-        self.status == PARTIAL && self.headers.iter().next().is_some()
+        self.status == PARTIAL && self.headers.value("content-length").is_some()
     }
 
     /// The least [`patience`](Meta::patience).

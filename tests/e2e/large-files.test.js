@@ -124,13 +124,28 @@ test("a long download from across the world costs its isolate twelve slices, and
   assert.deepEqual([page.calls.length, new Set(ranges(page)).size], [32, 31]);
 });
 
-test("a client that leaves ends its download", async () => {
-  const page = rig.origin.page(serveFile({ body: Buffer.alloc(200 * SLICE) }));
-  const client = rig.at(0).open(page.path, { paused: true });
-  await client.head;
-  client.reset();
-  await rig.settle();
-  assert.ok(page.calls.length < 40, `${page.calls.length} fetches`);
+test("a long download is still one fetch a slice if objects cannot reach the origin, or assemblers fail", async (t) => {
+  const long = randomBytes(15 * SLICE);
+  for (const trouble of [{ objectFetch: "fail" }, { objects: { "assembler/*": "fail" } }]) {
+    const own = await useRig({ settings, cacheApi: false }, t);
+    const page = own.origin.page(serveFile({ body: long }));
+    await own.set(trouble);
+    for (const _ of ["cold", "stored"]) assert.ok((await visit(own, page.path)).body.equals(long));
+    assert.equal(page.calls.length, 16);
+  }
+});
+
+test("a client that leaves ends its download, before an assembler has taken it over or after", async () => {
+  for (const slices of [0, 20]) {
+    const page = rig.origin.page(serveFile({ body: Buffer.alloc(200 * SLICE) }));
+    const client = rig.at(0).open(page.path, { paused: slices === 0 });
+    await client.head;
+    await until(() => received(client) >= slices * SLICE);
+    client.reset();
+    await rig.settle();
+    assert.ok(page.calls.length < slices + 40, `${page.calls.length} fetches`);
+    assert.equal((await rig.objects()).timers, 0);
+  }
 });
 
 test("warming a file fills its slices, and inspect describes the whole of it", async () => {

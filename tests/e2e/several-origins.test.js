@@ -78,6 +78,26 @@ test("a hanging API takes no slot from the site, and each has its own stats", as
   assert.deepEqual((await stats()).origin_results.bound, { ok: 2 });
 });
 
+test("an origin has its own time-out, breaker and location", async (t) => {
+  const api = { url: "http://api.test", timeout: "1s", location: "weur" };
+  const own = await useRig({ regions: ["enam"], distance: 0, settings: { origins: { api }, rules: [{ path: "/api/*", send_to: "api" }] } }, t);
+  const [slow, site] = [own.origin.on("/api/slow", PAGE), own.origin.page(PAGE)];
+  const gates = [hold(slow), hold(site)];
+  const waiting = own.fetch(site.path);
+  await gates[1].reached();
+  assert.equal((await own.fetch("/api/slow")).status, 504);
+  gates.forEach((gate) => gate.open());
+  assertAll([await waiting], "ok");
+
+  own.origin.on("/api/down/*", { status: 503 });
+  let urls = 0;
+  await until(async () => (await own.fetch(`/api/down/${urls++}`)).cache.detail === "breaker-open", "the API's breaker to open");
+  const { origins: states } = (await own.fetch("/_herdgate/stats", { headers: own.admin })).json();
+  assert.deepEqual([states.api.breaker, states.origin.breaker], ["open", "closed"]);
+  const placed = Object.entries((await own.objects()).regions).filter(([name]) => name.startsWith("gate/"));
+  assert.deepEqual(placed.map(([, region]) => region).toSorted(), ["enam", "weur"]);
+});
+
 test("a refused browser gets a page that tries again at its own moment, and never sends a form again", async () => {
   await visit(rig, "/spent/first");
   await rig.resetCounts();

@@ -478,3 +478,17 @@ fn ten_thousand_increments_sent_twice_across_restarts_add_up_in_batches() {
     assert_eq!(world.wait(sum), Some(Ok(10_000)));
     assert!(calls(&world, "add") <= 2_000, "{} calls", calls(&world, "add"));
 }
+
+#[test]
+fn a_cold_value_far_from_the_shield_adds_one_trip_to_its_callback() {
+    let (mut world, job, options) =
+        (World::new(Config::worldwide()), Job::default(), ValueOptions::ttl(Duration::from_secs(60)));
+    let mut time = |key| {
+        let asked = world.now();
+        world.wait(job.read_key(&world, 1, key, &options)).expect("an answer").expect("a value");
+        world.now() - asked - job.takes
+    };
+    // The first also starts its region's relay.
+    let [_, added] = ["first", "second"].map(&mut time);
+    assert!((Span(200)..Span(250)).contains(&added), "{added:?}");
+}

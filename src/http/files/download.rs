@@ -3,28 +3,28 @@
 //! Each slice costs its reader some CPU, of which a request on the Free plan has 10 ms and an object 30 s. So an isolate
 //! reads only the first few, and takes the rest as one stream from an *assembler*, an object that goes the same way.
 
-use super::{File, Slice};
+use super::{File, Slice, slice::is_from_a_shard};
 use crate::{
     cache::{Cache, Cached, Pass},
     flight::{Answer, Asker, Verdict},
     http::fetcher::Fetcher,
-    model::{Audience, Cause, Failure, Headers, Mark, Outcome, Reason, Trace, loggable},
-    platform::{Blob, Body, Chunks, Handoff, Parts, Runtime, Task},
+    model::{Audience, Cause, Content, Failure, Headers, Mark, Outcome, Reason, Trace, loggable},
+    platform::{Blob, Body, Chunks, Handoff, Parts, Task},
     policy::Span,
     protocol::{Assemble, Name},
     settings::Settings,
 };
-use std::{collections::VecDeque, ops::Range, rc::Rc};
+use std::{cell::Cell, collections::VecDeque, ops::Range, rc::Rc};
 
 /// Small enough that a seek costs little, and large enough that a download makes few calls.
 const SLICE: usize = 4 << 20;
 /// The most slices that are open ahead. With the one in use, they leave two of a request's six connections free.
 const AHEAD: usize = 3;
-/// The most slices that an isolate reads.
-const ISOLATE_SLICES: usize = 12;
-/// The same for an assembler. The Free plan allows a request 1,000 calls to objects, and a slice takes up to three.
-const ASSEMBLER_SLICES: usize = 256;
-/// That plan also allows 50 fetches and calls to the Cache API, and the cache makes up to 16 of the latter.
+/// How many slices an isolate reads before it asks an assembler.
+const BEFORE_ASSEMBLER: usize = 12;
+/// The Free plan allows a request 1,000 calls to objects, and a slice takes up to three.
+const SLICES: usize = 256;
+/// It also allows 50 fetches and calls to the Cache API, and the cache makes up to 16 of the latter.
 const OWN_FETCHES: u32 = 16;
 /// How often a download tries again without getting any further, and the longest pause before it does.
 const RETRIES: (u32, Span) = (3, Span::secs(5));
@@ -43,16 +43,18 @@ pub(super) enum Setback {
     Failed(Failure),
 }
 
+/// Some bytes, or why not, or `None` from an assembler that has failed.
+type Opened = Option<Result<Body, Setback>>;
+
 /// Some bytes of the file that have been asked for.
 struct Asked {
     range: Range<usize>,
-    body: Rc<Handoff<Result<Body, Setback>>>,
+    body: Rc<Handoff<Opened>>,
 }
 
 /// The bytes of a file that one client wants.
 pub(super) struct Download {
     cache: Rc<Cache>,
-    is_in_assembler: bool,
     /// The client's own request.
     client: Rc<Fetcher>,
     /// The request for slices, which is the same without its cookies where they cannot matter.
@@ -65,6 +67,8 @@ pub(super) struct Download {
     ahead: VecDeque<Asked>,
     depth: usize,
     slices_read: usize,
+    /// Whether a shard has fetched any of those itself.
+    objects_reach: Rc<Cell<bool>>,
     retries: u32,
 }
 
@@ -76,22 +80,17 @@ impl Download {
             || wanted.vary.iter().any(|name| client.lookup.rule.is_secret(name));
         Download {
             cache: cache.clone(),
-            is_in_assembler: false,
             shared: Rc::new(Fetcher { is_stripped: !needs_secrets, ..Fetcher::clone(&client) }),
             // The first slice may be all that a player wants.
-            depth: usize::from(client.request.header("range").is_none()),
+            depth: usize::from(client.is_in_object || client.request.header("range").is_none()),
             client,
             wanted,
             current: None,
             ahead: VecDeque::new(),
             slices_read: 0,
+            objects_reach: Rc::default(),
             retries: 0,
         }
-    }
-
-    /// The rest of an isolate's download.
-    pub(super) fn in_assembler(cache: &Rc<Cache>, client: Rc<Fetcher>, wanted: Slice) -> Download {
-        Download { is_in_assembler: true, depth: AHEAD, ..Download::new(cache, client, wanted) }
     }
 
     /// Opens the first slice, unless its bytes came `with_head`. Until the response has started, a setback can still be
@@ -108,30 +107,57 @@ impl Download {
         Ok(())
     }
 
-    /// Asks for the slice that holds the byte at `position`, or for all the rest. It asks for nothing if that byte is not
-    /// wanted, or if the request has nothing left to spend.
+    /// Asks for what follows `position`, unless nothing does or the request has no calls to spare.
     fn ask(&mut self, position: usize) -> Option<Asked> {
+        (position < self.wanted.range.end)
+            .then(|| self.ask_assembler(position).or_else(|| self.ask_slice(position)))?
+    }
+
+    /// An assembler has no isolate to fall back on, so it is asked only once an object has been shown to reach the origin.
+    fn ask_assembler(&self, position: usize) -> Option<Asked> {
+        let is_due =
+            !self.client.is_in_object && self.slices_read >= BEFORE_ASSEMBLER && self.objects_reach.get();
+        let range = position..self.wanted.range.end;
+        let request = Assemble(is_due.then(|| self.shared.portable_with(Some(&self.part(&range))))??);
         let (cache, runtime) = (self.cache.clone(), self.client.runtime.clone());
-        let most = if self.is_in_assembler { ASSEMBLER_SLICES } else { ISOLATE_SLICES };
-        let (range, read): (_, Task<'static, _>) = if position >= self.wanted.range.end {
+        let assembler = Name::assembler(cache.region(&runtime), cache.flights.unique());
+        Some(self.spawn(
+            range,
+            Box::pin(async move {
+                match cache.client.call(&runtime, assembler, &request, Body::default()).await {
+                    Ok((true, body)) => Some(Ok(body)),
+                    Ok((false, _)) | Err(_) => None,
+                }
+            }),
+        ))
+    }
+
+    fn ask_slice(&mut self, position: usize) -> Option<Asked> {
+        if self.slices_read >= SLICES || self.shared.slices_sent.get() >= OWN_FETCHES {
             return None;
-        } else if self.slices_read < most && self.shared.slices_sent.get() < OWN_FETCHES {
-            self.slices_read += 1;
-            let size = slice_size(&self.client.settings);
-            let start = position - position % size;
-            let range = start..(start + size).min(self.wanted.file.length);
-            let (lookup, source) = self.part(&range).read_by(&cache, self.shared.clone());
-            (range, Box::pin(async move { body_of(cache.read(&runtime, lookup, source).await) }))
-        } else {
-            let range = position..self.wanted.range.end;
-            let request = self.shared.portable_with(Some(&self.part(&range)));
-            let request = request.filter(|_| !self.is_in_assembler && runtime.has_shield())?;
-            (range, Box::pin(assembled(cache, runtime, Assemble(request))))
-        };
+        }
+        self.slices_read += 1;
+        let size = slice_size(&self.client.settings);
+        let start = position - position % size;
+        let range = start..(start + size).min(self.wanted.file.length);
+        let (lookup, source) = self.part(&range).read_by(&self.cache, self.shared.clone());
+        let (cache, runtime, objects_reach) =
+            (self.cache.clone(), self.client.runtime.clone(), self.objects_reach.clone());
+        Some(self.spawn(
+            range,
+            Box::pin(async move {
+                let slice = content_of(cache.read(&runtime, lookup, source).await);
+                objects_reach.update(|known| known || slice.as_ref().is_ok_and(is_from_a_shard));
+                Some(slice.map(|slice| slice.body))
+            }),
+        ))
+    }
+
+    fn spawn(&self, range: Range<usize>, read: Task<'static, Opened>) -> Asked {
         let body = Rc::<Handoff<_>>::default();
         let result = body.clone();
         self.client.runtime.spawn(Box::pin(async move { result.give(read.await) }));
-        Some(Asked { range, body })
+        Asked { range, body }
     }
 
     fn part(&self, range: &Range<usize>) -> Slice {
@@ -140,15 +166,18 @@ impl Download {
 
     /// The wanted bytes of what comes next. This reads far ahead only of a client that has had to wait.
     async fn open_next(&mut self) -> Result<Body, Setback> {
-        let next = self.ahead.pop_front().or_else(|| self.ask(self.wanted.range.start));
-        let Asked { range, body } = next.ok_or(Setback::Unshared)?;
-        if self.depth > 0 && !body.is_given() {
-            self.read_ahead(range.end, AHEAD);
-        }
-        let body = match body.take(&*self.client.runtime, Span(i64::MAX)).await {
-            Some(Ok(body)) => body,
-            Some(Err(setback)) => return Err(self.confirm(setback).await),
-            None => return Err(Setback::Unshared),
+        let (range, body) = loop {
+            let next = self.ahead.pop_front().or_else(|| self.ask(self.wanted.range.start));
+            let Asked { range, body } = next.ok_or(Setback::Unshared)?;
+            if self.depth > 0 && !body.is_given() {
+                self.read_ahead(range.end, AHEAD);
+            }
+            match body.take(&*self.client.runtime, Span(i64::MAX)).await.flatten() {
+                Some(Ok(body)) => break (range, body),
+                Some(Err(setback)) => return Err(self.confirm(setback).await),
+                // One more slice is read here, and then another assembler is tried.
+                None => self.objects_reach.set(false),
+            }
         };
         let has_enough = self.ahead.iter().all(|further| further.body.is_given());
         self.read_ahead(range.end, self.depth.saturating_sub(has_enough.into()).max(1));
@@ -260,24 +289,14 @@ impl Download {
     }
 }
 
-/// A busy assembler is no reason to go to the origin: the next try picks another.
-async fn assembled(cache: Rc<Cache>, runtime: Runtime, request: Assemble) -> Result<Body, Setback> {
-    let assembler = Name::assembler(cache.region(&runtime), cache.flights.unique());
-    match cache.client.call(&runtime, assembler, &request, Body::default()).await {
-        Ok((true, body)) => Ok(body),
-        Err(fault) if fault.overloaded => Err(Setback::Failed(Failure::new(Cause::OverBudget))),
-        Ok((false, _)) | Err(_) => Err(Setback::Unshared),
-    }
-}
-
-fn body_of(read: Result<Outcome, Pass>) -> Result<Body, Setback> {
+fn content_of(read: Result<Outcome, Pass>) -> Result<Content, Setback> {
     let refused = |reason| if reason == Reason::Changed { Setback::Changed } else { Setback::Unshared };
     match read {
         Err(Pass(_, marker)) => Err(marker.map_or(Setback::Unshared, |marker| refused(marker.reason))),
         Ok(Outcome { result: Err(failure), .. }) => Err(Setback::Failed(failure)),
         Ok(Outcome { trace: Trace::Failed(..), .. }) => Err(Setback::Failed(Failure::new(Cause::Error))),
         Ok(Outcome { trace: Trace::Unstored(_, _, reason), .. }) => Err(refused(reason)),
-        Ok(Outcome { result: Ok(content), .. }) => Ok(content.body),
+        Ok(Outcome { result: Ok(content), .. }) => Ok(content),
     }
 }
 

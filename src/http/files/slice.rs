@@ -15,6 +15,13 @@ use std::{ops::Range, rc::Rc};
 /// How long a slice is kept. Its head decides whether it is served.
 const KEPT: Span = Span::secs(30 * 86_400);
 
+/// The one header of a stored slice, if a shard fetched it.
+const BY_SHARD: &str = "fetched-by-shard";
+
+pub(super) fn is_from_a_shard(slice: &Content) -> bool {
+    slice.headers.value(BY_SHARD).is_some()
+}
+
 /// Some bytes of one edition of a file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(in crate::http) struct Slice {
@@ -88,7 +95,7 @@ impl Source for SliceFetcher {
     }
 
     fn assemble(&self) -> Option<Body> {
-        let download = Download::in_assembler(&self.cache, self.fetcher.clone(), self.slice.clone());
+        let download = Download::new(&self.cache, self.fetcher.clone(), self.slice.clone());
         Some(Body::Stream(Box::new(download)))
     }
 
@@ -108,6 +115,7 @@ impl Source for SliceFetcher {
                 &if *is_stripped { Vec::new() } else { Visitor { request: &**request, rule }.secrets() };
             let (checked, received) = (self.slice.check(status, &headers), runtime.now());
             let judged = if checked.is_ok() { 200 } else { status };
+            let own: Headers = self.fetcher.is_in_object.then_some((BY_SHARD, "")).into_iter().collect();
             let verdict = match (
                 judge(Exchange { rule, secrets, status: judged, headers: &headers, tags, sent, received }),
                 checked,
@@ -118,12 +126,7 @@ impl Source for SliceFetcher {
                     if terms.vary.iter().all(|name| self.slice.vary.contains(name)) =>
                 {
                     let lifetime = Lifetime { fresh: KEPT, ..Lifetime::default() };
-                    Verdict::Shared(Terms {
-                        lifetime,
-                        headers: Headers::default(),
-                        vary: Vec::new(),
-                        ..terms
-                    })
+                    Verdict::Shared(Terms { lifetime, headers: own.clone(), vary: Vec::new(), ..terms })
                 }
                 _ => Verdict::Inconclusive(Reason::TooLarge),
             };
@@ -132,9 +135,9 @@ impl Source for SliceFetcher {
                 checked.is_ok() && matches!((&ask, &verdict), (Ask::Alone, _) | (_, Verdict::Shared(_)));
             let body =
                 if is_wanted { Body::measured(Blob::default(), body, range.len()) } else { Body::default() };
-            let (length, headers) = (body.length(), Headers::default());
+            let length = body.length();
             Ok(Answer {
-                content: Content { status, headers, body, windows: None },
+                content: Content { status, headers: own, body, windows: None },
                 origin_status: status,
                 length,
                 verdict,

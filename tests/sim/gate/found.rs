@@ -63,7 +63,7 @@ fn a_flooded_origin_gives_most_of_its_goodput_within_five_seconds() {
 #[test]
 #[ignore = "takes minutes"]
 fn figures_for_every_capacity() {
-    println!("Under the targets: {:#?}", misses(&[5, 20, 100, 500], &[3.0, 10.0]));
+    assert_eq!(misses(&[5, 20, 100, 500], &[3.0, 10.0]), [""; 0]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::site::{LENGTH, SLICE, Site, config, edition, holds};
 use crate::support::{post, send};
 use herdgate::{
-    model::Mark,
+    model::{Mark, Region},
     platform::Store,
     policy::Span,
     protocol::Name,
@@ -12,6 +12,11 @@ use herdgate::{
 use std::cell::RefCell;
 #[cfg(target_arch = "wasm32")]
 use wasm_bindgen_test::wasm_bindgen_test as test;
+
+/// Half of the first region's assemblers, so that some downloads meet one that is in trouble.
+fn assemblers() -> impl Iterator<Item = Name> {
+    (0..32).map(|number| Name::assembler(Region::named(Region::NAMES[0]), number))
+}
 
 fn trouble(random: &mut fastrand::Rng) -> Trouble {
     let health = [Health::Up, Health::Up, Health::Failing, Health::Hanging][random.u32(..4) as usize];
@@ -32,8 +37,8 @@ fn run(seed: u64) -> (usize, usize) {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut config =
         Config { seed, isolates: 6, regions: random.u32(1..3), shield: seed % 8 != 7, ..config() };
-    // One run in four stores the bodies whole.
-    config.settings.max_object = if seed % 4 == 2 { 2 << 20 } else { SLICE };
+    // One run in four stores the bodies whole, and another has so many slices that assemblers take over.
+    config.settings.max_object = [SLICE, SLICE / 4, 2 << 20, SLICE][seed as usize % 4];
     config.server.ttl = Span::secs(random.i64(2..20));
     let (mut world, site) = Site::start(config);
     let breaks = RefCell::new(random.fork());
@@ -53,6 +58,8 @@ fn run(seed: u64) -> (usize, usize) {
             3 => site.edition.update(|edition| edition + 1),
             4 => drop(world.purge(isolate, vec![Mark::url(&page_url(key))], random.bool())),
             5 => drop(world.request(isolate, post(key))),
+            6 => assemblers().for_each(|name| world.inject(Trouble::Restart(name))),
+            7 => assemblers().for_each(|name| world.inject(Trouble::Object(name, Health::Hanging))),
             _ => {}
         }
         let start = if random.bool() { 0 } else { random.u32(..LENGTH as u32) as usize };
