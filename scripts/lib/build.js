@@ -82,6 +82,8 @@ async function buildWasm({ crate, select, sources, name, output, isWorker = true
       // The handler lets a panic end a Worker's isolate. A page has no use for it.
       const bindings = ["--target=web", ...(isWorker ? ["--force-enable-abort-handler"] : []), `--out-name=${name}`];
       await run("wasm-bindgen", [...bindings, `--out-dir=${scratch}`, compiled]);
+      // It only repeats the project's dependencies, and would hide its `type` from Node.
+      rmSync(join(scratch, "package.json"), { force: true });
       if (profile === "quick") return;
       say(`optimising ${output}/`);
       if (!isWorker) {

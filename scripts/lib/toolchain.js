@@ -1,7 +1,7 @@
-// Finds or installs what the scripts need, and puts it on PATH. Runs on Node 18 with no node_modules.
+// Finds or installs what the scripts need, and puts it on PATH. Runs with no node_modules.
 
 import { spawnSync } from "node:child_process";
-import { existsSync, lstatSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, lstatSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { delimiter, join } from "node:path";
 import { Failure, exitStatus, root, run, say } from "./process.js";
@@ -9,24 +9,20 @@ import { Failure, exitStatus, root, run, say } from "./process.js";
 export const WASM_TARGET = "wasm32-unknown-unknown";
 export const cargoHome = process.env.CARGO_HOME || join(homedir(), ".cargo");
 
-/** The oldest Node that wrangler and Miniflare accept. */
-const MIN_NODE = "22.19";
+const MIN_NODE = firstMatch("package.json", /"node": ">=(.+)"/);
 const MIN_RUST = firstMatch("Cargo.toml", /^rust-version = "(.+)"/m);
-const CONDA_NODE = ["nodejs>=24,<25"];
-const CONDA_RUST = ["rust=1.96.0", `rust-std-${WASM_TARGET}=1.96.0`];
 
 const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "herdgate");
 
 /**
- * The entry point of every script: sets up what is missing, moves to a newer Node if this one is too old,
- * and runs `main`. Modules from node_modules must be imported inside `main`.
+ * The entry point of every script: sets up what is missing, and runs `main`.
+ * Modules from node_modules must be imported inside `main`.
  * @param {() => Promise<number | void>} main gives the exit status, if not 0
  */
 export async function withToolchain(main) {
   try {
     await setUp();
-    const status = atLeast(process.version, MIN_NODE) ? main() : exitStatus("node", process.argv.slice(1));
-    process.exitCode = (await status) ?? 0;
+    process.exitCode = (await main()) ?? 0;
   } catch (error) {
     const { code, message } = /** @type {NodeJS.ErrnoException} */ (error);
     if (!(error instanceof Failure || code?.startsWith?.("ERR_PARSE_ARGS"))) throw error;
@@ -62,19 +58,6 @@ async function setUp() {
 }
 
 async function ensureRustAndNode() {
-  if (hasNode() && hasWasmRust()) return;
-  const prefix = join(cache, "toolchain");
-  prependPath(prefix);
-  const missing = [...(hasNode() ? [] : CONDA_NODE), ...(hasWasmRust() ? [] : CONDA_RUST)];
-  if (missing.length === 0) return;
-
-  if (outputOf("micromamba", "--version")) {
-    say(`installing ${missing.join(" ")} from conda-forge in ${prefix} (once, up to 2 GB)`);
-    const verb = existsSync(join(prefix, "conda-meta")) ? "install" : "create";
-    if (verb === "create") rmSync(prefix, { recursive: true, force: true });
-    const where = ["--root-prefix", join(cache, "micromamba"), "--prefix", prefix];
-    await exitStatus("micromamba", [verb, "--yes", ...where, "--override-channels", "-c", "conda-forge", ...missing]);
-  }
   if (hasRust() && !hasWasmRust() && outputOf("rustup", "--version")) {
     say(`adding Rust's ${WASM_TARGET} target`);
     await exitStatus("rustup", ["target", "add", WASM_TARGET], { cwd: root });
@@ -85,12 +68,7 @@ async function ensureRustAndNode() {
     !hasRust() && `Rust ${MIN_RUST} or later (found ${outputOf("rustc", "--version") || "none"}): https://rustup.rs`,
     !hasWasmRust() && `Rust's WebAssembly target: rustup target add ${WASM_TARGET}`,
   ].filter(Boolean);
-  if (needs.length > 0) {
-    throw new Failure(
-      `install these, then run the command again:\n${needs.map((need) => `  - ${need}\n`).join("")}` +
-        `With micromamba on PATH (https://mamba.readthedocs.io), they are installed for you in ${prefix}.`,
-    );
-  }
+  if (needs.length > 0) throw new Failure(`install these, then run the command again:${needs.map((need) => `\n  - ${need}`).join("")}`);
 }
 
 async function ensureNodeModules() {

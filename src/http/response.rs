@@ -123,7 +123,7 @@ impl Response {
                 });
             }
             (Shape::Decoded(name), _) => {
-                decoder = Some(*name).filter(|_| length != Some(0));
+                decoder = (length != Some(0)).then_some(*name);
                 describe_decoded(&mut headers);
             }
             (Shape::Part(range), _) => {

@@ -228,6 +228,6 @@ mod tests {
         }
         telemetry.absorb(vec![("a".into(), 4)]);
         let map = std::collections::BTreeMap::from([("a", 5_u64), ("b", 2), ("c", 1)]);
-        assert_eq!(postcard::to_extend(&telemetry.take(), Vec::new()), postcard::to_extend(&map, Vec::new()));
+        assert_eq!(postcard::to_vec(&telemetry.take()).unwrap(), postcard::to_vec(&map).unwrap());
     }
 }

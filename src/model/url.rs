@@ -68,7 +68,7 @@ impl<'a> Url<'a> {
         let path = path.replace('\\', "/");
         let whole = if path.starts_with("//") || path.split('/').next()?.contains(':') {
             let url = Url::split(&path);
-            let scheme = Some(url.scheme()).filter(|_| !path.starts_with("//")).unwrap_or(self.scheme());
+            let scheme = if path.starts_with("//") { self.scheme() } else { url.scheme() };
             let default_port = if scheme.eq_ignore_ascii_case("https") { ":443" } else { ":80" };
             let authority = url.authority().strip_suffix(default_port).unwrap_or(url.authority());
             authority.eq_ignore_ascii_case(self.authority()).then(|| url.path.to_owned())?

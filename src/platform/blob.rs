@@ -97,10 +97,8 @@ impl Blob {
 
     /// A [frame](Blob::frame) up to its body.
     pub fn head(format: u8, head: &impl Serialize) -> Vec<u8> {
-        let mut bytes = postcard::to_extend(head, vec![format, 0, 0, 0, 0]).unwrap_or_else(|_| vec![0; 5]);
-        let length = (bytes.len() - 5) as u32;
-        bytes[1..5].copy_from_slice(&length.to_le_bytes());
-        bytes
+        let head = postcard::to_vec(head).unwrap_or_default();
+        [&[format][..], &(head.len() as u32).to_le_bytes(), &head].concat()
     }
 
     /// The head and body of a [frame](Blob::frame), unless it is damaged or of another format version.

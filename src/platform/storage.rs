@@ -37,10 +37,7 @@ pub enum Write {
 impl Write {
     /// Sets the row `key` to `head`, marked with its format version.
     pub fn put(key: impl Into<String>, format: u8, head: &impl Serialize, body: Option<Blob>) -> Write {
-        Write::Put(
-            Row { key: key.into(), head: postcard::to_extend(head, vec![format]).unwrap_or_default() },
-            body,
-        )
+        Write::Put(Row { key: key.into(), head: postcard::to_vec(&(format, head)).unwrap_or_default() }, body)
     }
 }
 

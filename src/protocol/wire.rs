@@ -30,7 +30,7 @@ const MEASURED: u8 = 7;
 
 /// The bytes of a head.
 pub fn encode(head: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(head, Vec::new()).unwrap_or_default()
+    postcard::to_vec(head).unwrap_or_default()
 }
 
 /// The head in `bytes`.

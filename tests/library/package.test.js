@@ -12,9 +12,9 @@ test("the packed tarball installs without Rust, and runs the example and the pro
 
 test("installing a checkout's own dependencies builds nothing", async (t) => {
   const copy = checkout(t, { build: false });
-  const { name, version, type, scripts } = JSON.parse(readFileSync(copy.path("package.json"), "utf8"));
+  const { name, version, type, engines, scripts } = JSON.parse(readFileSync(copy.path("package.json"), "utf8"));
   for (const path of ["node_modules", "package-lock.json", "pkg"]) rmSync(copy.path(path), { recursive: true });
-  writeFileSync(copy.path("package.json"), JSON.stringify({ name, version, type, scripts }));
+  writeFileSync(copy.path("package.json"), JSON.stringify({ name, version, type, engines, scripts }));
   for (const command of ["install", "ci"]) {
     const { status, output } = await copy.launch("npm", [command, "--offline", "--no-audit", "--loglevel=notice"]).done;
     assert.match(output, /scripts\/prepare\.js/);

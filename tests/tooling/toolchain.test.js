@@ -11,7 +11,7 @@ const BINDGEN = lock.match(/name = "wasm-bindgen"\s+version = "(.+)"/)[1];
 const rustc = (version) => `case $1 in --version) echo "rustc ${version}";; *) echo "$HOME/wasm-target";; esac`;
 const installer = (name, effect) => `[ $1 = --version ] && echo 1.0.0 && exit; echo "${name} $*" >> "$HOME/log"; ${effect}`;
 const ADD_TARGET = `/bin/mkdir "$HOME/wasm-target"`;
-const COMPLETE = { node: "echo v22.19.0", rustc: rustc("1.100.0"), "wasm-bindgen": `echo wasm-bindgen ${BINDGEN}` };
+const COMPLETE = { node: "echo v26.0.0", rustc: rustc("1.100.0"), "wasm-bindgen": `echo wasm-bindgen ${BINDGEN}` };
 
 function machine(t, programs, { wasmTarget = true } = {}) {
   const { path, launch } = checkout(t, { build: false });
@@ -31,32 +31,22 @@ function machine(t, programs, { wasmTarget = true } = {}) {
 const RAN = { status: 3, output: "job a b\n" };
 
 test("a machine that suffices has nothing installed, and the command's status is passed on", async (t) => {
-  const { run, installs } = machine(t, { ...COMPLETE, micromamba: installer("micromamba", "") });
+  const { run, installs } = machine(t, { ...COMPLETE, rustup: installer("rustup", "") });
   assert.deepEqual(await run(), RAN);
   assert.deepEqual(installs(), []);
 });
 
-test("micromamba installs only what is missing, once, in the user's cache folder", async (t) => {
-  const bin = `"$HOME/.cache/herdgate/toolchain/bin"`;
-  const effect = `/bin/mkdir -p ${bin}; printf '#!/bin/sh\\necho v24.0.0' > ${bin}/node; /bin/chmod +x ${bin}/node`;
-  const { run, installs } = machine(t, { ...COMPLETE, node: "echo v22.9.0", micromamba: installer("micromamba", effect) });
-  assert.match((await run()).output, /installing nodejs.*job a b/s);
-  assert.deepEqual(await run(), RAN);
-  assert.equal(installs().length, 1);
-  assert.match(installs()[0], /^micromamba create .*\.cache\/herdgate\/toolchain .*conda-forge nodejs\S+$/);
-});
-
-test("without micromamba, rustup adds the wasm target", async (t) => {
+test("rustup adds the wasm target", async (t) => {
   const { run, installs } = machine(t, { ...COMPLETE, rustup: installer("rustup", ADD_TARGET) }, { wasmTarget: false });
   assert.equal((await run()).status, RAN.status);
   assert.deepEqual(installs(), ["rustup target add wasm32-unknown-unknown"]);
 });
 
-test("with no installer, the message lists what to install", async (t) => {
-  const { status, output } = await machine(t, { node: "echo v20.1.0", rustc: rustc("1.80.0") }).run();
+test("an old Node or Rust is named, with what to install", async (t) => {
+  const { status, output } = await machine(t, { node: "echo v24.1.0", rustc: rustc("1.99.0") }).run();
   assert.equal(status, 1);
-  assert.match(output, /Node 22\.19 or later \(found v20\.1\.0\)/);
-  assert.match(output, /Rust \S+ or later \(found rustc 1\.80\.0\)/);
+  assert.match(output, /Node 26 or later \(found v24\.1\.0\)/);
+  assert.match(output, /Rust 1\.100 or later \(found rustc 1\.99\.0\)/);
   assert.match(output, /rustup target add wasm32-unknown-unknown/);
 });
 

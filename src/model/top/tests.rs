@@ -54,7 +54,7 @@ fn endless_urls_and_names_take_bounded_memory_and_hide_nothing_heavy() {
         }
         fleet.merge(top);
     }
-    assert!(postcard::to_extend(&fleet, Vec::new()).unwrap().len() < 350_000);
+    assert!(postcard::to_vec(&fleet).unwrap().len() < 350_000);
     // The last 24 reports are in the tables.
     let tables = fleet.tables(now);
     assert_eq!(hottest(&fleet, now)[0], ("a.test/heavy".into(), 240));
