@@ -1,5 +1,6 @@
-//! GraphQL over POST: which requests only read, and which answers are whole. Whatever is in doubt is neither.
+//! GraphQL: which requests only read, and which answers are whole. Whatever is in doubt is neither.
 
+use crate::model::Url;
 use apollo_parser::{Lexer, TokenKind};
 use serde::{Deserialize, de::IgnoredAny};
 
@@ -40,6 +41,14 @@ pub(super) fn only_reads(media_type: &str, body: &[u8]) -> bool {
         }),
         _ => false,
     }
+}
+
+/// Whether a GET's URL holds a document with anything but queries. Servers should refuse that, but some run it.
+pub(super) fn may_write(url: &Url<'_>) -> bool {
+    url.parameters().filter(|(name, _)| name.eq_ignore_ascii_case("query")).any(|(_, text)| {
+        let document = text.split_once('=').unwrap_or_default().1.replace('+', " ");
+        !runs_a_query(&percent_encoding::percent_decode_str(&document).decode_utf8_lossy(), None)
+    })
 }
 
 /// Whether an answer, and each one of a batch, has `data` and no `errors`.

@@ -79,6 +79,6 @@ pub(super) async fn check_answer(
     Ok(if json.is_ok_and(|json| graphql::succeeded(&json.to_vec())) { verdict } else { refusal })
 }
 
-fn media_type(content_type: &str) -> String {
+pub(super) fn media_type(content_type: &str) -> String {
     content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }

@@ -3,7 +3,7 @@
 use super::{
     Directives, conditional, cookies,
     dates::{format_date, parse_age, parse_date, parse_retry_after},
-    target, vary,
+    post, target, vary,
 };
 use crate::{
     flight::{Terms, Verdict},
@@ -86,7 +86,7 @@ fn terms(exchange: Exchange<'_>) -> Result<Terms, Reason> {
         is_page && sender == Audience::Anonymous && !is_allowed
     });
 
-    let is_events = |kind: &str| kind.trim().to_ascii_lowercase().starts_with("text/event-stream");
+    let media_type = post::media_type(headers.value("content-type").unwrap_or_default());
     let is_personal = |cookie: &String| {
         let is_dropped = rule.drop_set_cookies.matches(cookies::name(cookie));
         if is_dropped { sender != Audience::Anonymous } else { !cookies::is_harmless(cookie, rule) }
@@ -97,7 +97,7 @@ fn terms(exchange: Exchange<'_>) -> Result<Terms, Reason> {
         (directives.no_store && forced.is_none(), Reason::NoStore),
         (headers.cookies().iter().any(is_personal), Reason::SetCookie),
         (vary.is_none(), Reason::VaryStar),
-        (headers.value("content-type").is_some_and(is_events), Reason::EventStream),
+        (media_type.starts_with("text/event-stream"), Reason::EventStream),
         (!status_is_storable(status, sender, directives.must_understand), Reason::Status),
     ];
     if let Some((_, reason)) = refusals.into_iter().find(|(applies, _)| *applies) {
@@ -120,21 +120,23 @@ fn terms(exchange: Exchange<'_>) -> Result<Terms, Reason> {
         lifetime.fresh = lifetime.fresh.min(from_birth);
     }
 
+    let is_kept_apart = |name: &str| vary.iter().chain(&rule.key_headers).any(|other| other == name);
     let open_to = match () {
         // Neither the operator's word nor "always ask" is the origin's word that every visitor sees the same.
         () if forced.is_some() || stated.is_none() || !lifetime.is_servable() => Audience::Anonymous,
         () if directives.is_for_everyone() => Audience::Credentials,
         // A guest's 404, or redirect to the sign-in page, is not what a member would get.
         () if status >= 300 => Audience::Anonymous,
+        // Nor is a guest's page. Its images and scripts are.
+        () if media_type.contains("html") && !is_kept_apart("cookie") => Audience::Anonymous,
         () => Audience::Cookies,
     };
     // The answer to a personal request may be personal too, unless it is kept under all that made the request so.
-    let is_kept_apart = |name: &String| vary.contains(name) || rule.key_headers.contains(name);
     match sender {
         Audience::Anonymous => {}
         _ if !lifetime.is_servable() => return Err(Reason::NoCache),
         _ if open_to == Audience::Credentials => {}
-        _ if stated.is_some() && secrets.iter().all(is_kept_apart) => {}
+        _ if stated.is_some() && secrets.iter().all(|name| is_kept_apart(name)) => {}
         Audience::Credentials => return Err(Reason::Credentials),
         _ if open_to == Audience::Cookies && secrets == ["cookie"] && rule.force_ttl.is_none() => {
             return Err(Reason::Cookies);

@@ -1,12 +1,13 @@
 //! From a request to its rule, its key and its audience.
 
-use super::{Incoming, cookies, vary};
+use super::{Incoming, cookies, graphql, vary};
 use crate::{
     cache::Cache,
     flight::{Asker, Lookup},
     gate::Purpose,
     model::{Audience, Bypass, Id, Url, top::masks},
-    settings::{CookieRole, Rule, Settings, looks_like_credential},
+    platform::IS_COMPLETE,
+    settings::{CachePost, CookieRole, Rule, Settings, looks_like_credential},
 };
 use std::{borrow::Cow, hash::BuildHasher, rc::Rc};
 
@@ -68,6 +69,9 @@ impl<'a> Target<'a> {
         }
         if !rule.bypass_query.is_empty() && url.parameters().any(|(name, _)| rule.bypass_query.matches(&name))
         {
+            return Err(Bypass::Query);
+        }
+        if IS_COMPLETE && rule.cache_post == CachePost::GraphQl && graphql::may_write(&url) {
             return Err(Bypass::Query);
         }
         let is_named = !rule.bypass_cookies.is_empty() || !rule.key_cookies.is_empty();

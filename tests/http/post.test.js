@@ -102,6 +102,18 @@ test("a mutation is never merged or stored, reaches the origin whole, and purges
   assert.deepEqual(await texts(graphql().path, post(query), post(query), post(mutation), post(query)), [1, 1, 2, 3].map((n) => `{"data":${n}}`));
 });
 
+test("nor is a mutation by GET cached, on a server that runs one", async () => {
+  const twice = (parameters) => {
+    const url = `${graphql().path}?${new URLSearchParams(parameters)}`;
+    return texts(url, {}, {});
+  };
+  const both = "query Read { a } mutation Write { b }";
+  for (const write of [{ query: "mutation { b }" }, { query: both, operationName: "Write" }, [["query", "{ a }"], ["query", "mutation { b }"]]]) {
+    assert.deepEqual(await twice(write), ['{"data":1}', '{"data":2}']);
+  }
+  assert.deepEqual(await twice({ query: "query Read { a }" }), ['{"data":1}', '{"data":1}']);
+});
+
 test("a GraphQL answer with errors is its client's alone, compressed or not, by POST or GET", async () => {
   const answer = (n, fails) => JSON.stringify({ data: n, ...(fails && { errors: [{ message: "no" }] }) });
   for (const init of [post({ query: "{ a }" }, { "accept-encoding": "gzip" }), { headers: { "accept-encoding": "gzip" } }]) {

@@ -38,6 +38,11 @@ const CHECKS = {
       const text = async (sent) => (await visit(rig, page.path, sent)).text;
       assert.deepEqual([await text(), await text({ rsc: "1" }), await text({ cookie: "theme=dark" })], ["html 1", "data 2", "html 1"]);
       assert.equal(await text({ cookie: "__prerender_bypass=1" }), "html 3");
+      for (const name of ["session", "__Secure-authjs.session-token.0", "better-auth.session_token", "sb-abc-auth-token", "__session"]) {
+        const guarded = rig.origin.page((call) => (call.headers.cookie ? { headers, body: "for members" } : { status: 307, headers: { location: "/login" } }));
+        const replies = [await visit(rig, guarded.path, { cookie: `${name}=ann` }), await visit(rig, guarded.path)];
+        assert.deepEqual(replies.map(({ status }) => status), [200, 307], name);
+      }
       await rig.advance(120_000);
       assert.deepEqual([await text(), await text()], ["html 1", "html 4"], stale);
     }

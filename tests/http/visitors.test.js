@@ -31,6 +31,15 @@ test("what was fetched with a session cookie is its client's alone", async () =>
   assert.deepEqual(replies.map((reply) => reply.text), ["sid=ann", "guest", "guest", "guest", "guest"]);
 });
 
+test("a guest's page with only max-age is not given to a member, and a guest's stylesheet is", async () => {
+  const visitors = [{}, { cookie: "sid=bob" }, { cookie: "_ga=1" }];
+  const [page, style] = ["Text/HTML; charset=utf-8", "text/css"].map((type) => greeting(["cookie"], { "content-type": type }));
+  assert.deepEqual([await texts(page, ...visitors), page.calls.length], ["guest sid=bob guest", 2]);
+  assert.deepEqual([await texts(style, ...visitors), style.calls.length], ["guest guest guest", 1]);
+  const varying = greeting(["cookie"], { "content-type": "text/html", vary: "Cookie" });
+  assert.deepEqual([await texts(varying, ...visitors, ...visitors), varying.calls.length], ["guest sid=bob guest guest sid=bob guest", 2]);
+});
+
 test("a credential is known by the shape of its name, and credential_headers adds one", async () => {
   for (const name of ["x-auth-token", "apikey", "x_session_id", "cf-access-client-secret", "x-api-key", "x-who"]) {
     const page = greeting([name], {}, { folder: "/custom" });

@@ -4,7 +4,6 @@ import assert from "node:assert/strict";
 import { cpSync, globSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { root } from "../../scripts/lib/process.js";
 import { block, recipe } from "../http/recipe.js";
 import { until } from "../rig/index.js";
 import { testCrowd } from "./crowd.js";
@@ -79,7 +78,6 @@ test("after a deploy, a cached form fails until the recipe's last step", async (
   renameActions();
   await start();
   assert.ok((await submit(early, "ann")) >= 400);
-  const step = block("Next.js", "sh").replace("npx herdgate", '"$0" bin/herdgate.js');
-  await run("sh", ["-c", step, process.execPath], { cwd: root, env });
+  await run("sh", ["-c", block("Next.js", "sh")], { cwd: app, env });
   await signIn(late, "bob");
 });
