@@ -94,6 +94,13 @@ test("a file that changes midway breaks off, and the next download is the new fi
   assert.ok(resumed.status === 200 && resumed.body.equals(file.body));
 });
 
+test("a file arrives whole from servers that take turns, and each give it a validator of their own", async () => {
+  // The first server has the head and the first slice, so that the response begins.
+  const server = ({ headers, n }) => (/^bytes=[1-9]/.test(headers.range) ? n % 3 : 0);
+  const page = rig.origin.page((call) => serveFile({ body, etag: `"server-${server(call)}"` })(call));
+  for (const isolate of [0, 1, 0]) assert.ok((await visit(rig, page.path, {}, isolate)).body.equals(body));
+});
+
 test("a slice that breaks off is never followed by the next", async () => {
   const end = barrier();
   const page = rig.origin.page(async (call) => {

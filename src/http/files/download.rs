@@ -28,6 +28,9 @@ const SLICES: usize = 256;
 const OWN_FETCHES: u32 = 16;
 /// How often a download tries again without getting any further, and the longest pause before it does.
 const RETRIES: (u32, Span) = (3, Span::secs(5));
+/// How often a download that has begun asks for its edition before it breaks off. Servers behind one name can each give
+/// the same file a validator of their own, as nginx does with the time of the copy.
+const TRIES_FOR_EDITION: u32 = 8;
 
 pub(super) fn slice_size(settings: &Settings) -> usize {
     SLICE.min(settings.max_object)
@@ -101,7 +104,10 @@ impl Download {
             Some(sought) if sought.start == start && with_head.length() != Some(0) => {
                 Body::measured(Blob::default(), with_head, sought.end.min(self.wanted.range.end) - start)
             }
-            _ => self.open_next().await?,
+            _ => match self.open_next().await {
+                Ok(first) => first,
+                Err(setback) => return Err(self.confirm(setback).await),
+            },
         };
         self.current = Some(first.into_chunks());
         Ok(())
@@ -174,7 +180,10 @@ impl Download {
             }
             match body.take(&*self.client.runtime, Span(i64::MAX)).await.flatten() {
                 Some(Ok(body)) => break (range, body),
-                Some(Err(setback)) => return Err(self.confirm(setback).await),
+                Some(Err(setback)) => {
+                    self.ahead.clear();
+                    return Err(setback);
+                }
                 // One more slice is read here, and then another assembler is tried.
                 None => self.objects_reach.set(false),
             }
@@ -195,11 +204,10 @@ impl Download {
     }
 
     /// What a request without the client's cookies was told may be only for want of them.
-    async fn confirm(&mut self, setback: Setback) -> Setback {
-        self.ahead.clear();
+    async fn confirm(&self, setback: Setback) -> Setback {
         match setback {
             Setback::Changed if self.shared.audience() != self.client.audience() => {
-                match self.fetch_the_rest().await {
+                match self.fetch_the_rest(1).await {
                     Ok(_) => Setback::Unshared,
                     Err(setback) => setback,
                 }
@@ -231,29 +239,27 @@ impl Download {
         Setback::Changed
     }
 
-    /// All that is still wanted, straight from the origin and for this client alone.
-    async fn fetch_the_rest(&self) -> Result<Body, Setback> {
+    /// All that is still wanted, straight from the origin and for this client alone. It takes the file to have changed
+    /// once so many `tries` have found another.
+    async fn fetch_the_rest(&self, tries: u32) -> Result<Body, Setback> {
         let (lookup, source) = self.wanted.clone().read_by(&self.cache, self.client.clone());
-        match self
-            .cache
-            .fetch_alone(&self.client.runtime, &lookup, &*source, "pass")
-            .await
-            .map_err(Setback::Failed)?
-        {
-            Answer { verdict: Verdict::Outage(failure, _), .. } => Err(Setback::Failed(failure)),
-            Answer { verdict: Verdict::Uncacheable(Reason::Changed, _), .. } => {
-                Err(self.forget_the_head().await)
+        for _ in 0..tries {
+            let answer = self.cache.fetch_alone(&self.client.runtime, &lookup, &*source, "pass").await;
+            match answer.map_err(Setback::Failed)? {
+                Answer { verdict: Verdict::Outage(failure, _), .. } => return Err(Setback::Failed(failure)),
+                Answer { verdict: Verdict::Uncacheable(Reason::Changed, _), .. } => {}
+                Answer { verdict: Verdict::Uncacheable(..), .. } => return Err(Setback::Unshared),
+                answer => return Ok(answer.content.body),
             }
-            Answer { verdict: Verdict::Uncacheable(..), .. } => Err(Setback::Unshared),
-            answer => Ok(answer.content.body),
         }
+        Err(self.forget_the_head().await)
     }
 
     /// The next stretch of what is wanted, once the response has started.
     async fn open(&mut self) -> Result<Box<dyn Chunks>, String> {
         loop {
             let opened = match self.open_next().await {
-                Err(Setback::Unshared) => self.fetch_the_rest().await,
+                Err(Setback::Unshared | Setback::Changed) => self.fetch_the_rest(TRIES_FOR_EDITION).await,
                 opened => opened,
             };
             match opened {
