@@ -14,6 +14,8 @@ use fnv::FnvHashMap;
 
 /// How many requests of one route may be at the origin at once, until it has been seen to bear more.
 const INITIAL_WINDOW: f64 = 8.0;
+/// One that has only just begun to answer has no usual load to be held to, and gets this many.
+const YOUNG_WINDOW: f64 = 32.0;
 /// It then gets so many times what it has borne. One under strain gets no more than it has borne.
 const GROWTH: f64 = 3.0;
 /// Before its first answer, and once the keeper has had time to object, the window doubles this often.
@@ -77,6 +79,9 @@ impl Watch {
                     * f64::from(1 << ((silence - DOUBT.times(1.5)).0 / COLD_DOUBLING.0).clamp(0, 16))
             }
             _ if route.is_strained(now) => route.borne,
+            _ if route.usual.iter().all(|usual| usual.is_young(now)) => {
+                YOUNG_WINDOW.max(route.borne * GROWTH)
+            }
             _ => INITIAL_WINDOW.max(route.borne * GROWTH),
         };
         // Now and then one goes anyway, since only an answer can open the window again.

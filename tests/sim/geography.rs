@@ -140,9 +140,9 @@ fn a_shard_with_no_connection_to_spare_lends_its_fills() {
     let mut world = settled(config);
     let by_shard =
         collect(&world, |event| if let Event::FetchStarted(it) = event { Some(it.by_shard) } else { None });
-    (0..8).for_each(|key| world.visit(key, key));
+    (0..20).for_each(|key| world.visit(key, key));
     world.run(Span::secs(4));
-    assert_eq!((by_shard.take().iter().filter(|it| **it).count(), world.totals().answered), (5, 3 + 8));
+    assert_eq!((by_shard.take().iter().filter(|it| **it).count(), world.totals().answered), (5, 3 + 20));
 }
 
 #[test]
