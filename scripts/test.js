@@ -4,6 +4,7 @@
 // The default is `rust wasm tests`. Options go to `node --test`.
 
 import { existsSync, readdirSync, statSync } from "node:fs";
+import { availableParallelism } from "node:os";
 import { join, relative, resolve } from "node:path";
 import { buildDemo, buildWorker } from "./lib/build.js";
 import { Failure, root, run, say } from "./lib/process.js";
@@ -19,6 +20,18 @@ await withToolchain(async () => {
   const suites = chosen.length > 0 ? chosen : ["rust", "wasm", "tests"];
   const files = suites.filter((suite) => suite !== "rust" && suite !== "wasm").flatMap(testFiles);
 
+  // A release build keeps one core busy, so it runs beside the Rust tests.
+  const lanes = await Promise.allSettled([testRust(suites), build(files)]);
+  for (const lane of lanes) if (lane.status === "rejected") throw lane.reason;
+  if (files.length > 0) {
+    say("end-to-end tests");
+    // Each file starts a workerd of its own, which keeps a core busy.
+    await run("node", ["--test", `--test-concurrency=${Math.min(availableParallelism(), 4)}`, "--test-reporter=spec", ...options, ...files]);
+  }
+});
+
+/** @param {string[]} suites */
+async function testRust(suites) {
   if (suites.includes("rust")) {
     say("native Rust tests");
     await run("cargo", ["test"]);
@@ -30,14 +43,16 @@ await withToolchain(async () => {
     const env = { ...process.env, CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_RUNNER: "wasm-bindgen-test-runner" };
     await run("cargo", ["test", "--test=wasm", `--target=${WASM_TARGET}`, ...features], { env });
   }
-  if (files.length > 0) {
-    await buildWorker();
-    if (files.some((file) => file.startsWith(PAGE_TESTS))) await buildDemo();
-    say("end-to-end tests");
-    // One file at a time: each starts workerd, some with dozens of isolates.
-    await run("node", ["--test", "--test-concurrency=1", "--test-reporter=spec", ...options, ...files]);
-  }
-});
+}
+
+/**
+ * Builds what these test files run.
+ * @param {string[]} files
+ */
+async function build(files) {
+  if (files.length > 0) await buildWorker();
+  if (files.some((file) => file.startsWith(PAGE_TESTS))) await buildDemo();
+}
 
 /** @param {string} suite */
 function testFiles(suite) {
