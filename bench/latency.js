@@ -1,6 +1,9 @@
 // How long single operations take, one at a time, from a client on loopback.
 
-import { say } from "../scripts/lib/process.js";
+import { execFile } from "node:child_process";
+import { join } from "node:path";
+import { promisify } from "node:util";
+import { root, say } from "../scripts/lib/process.js";
 import { PEERS, inLanes, page, start, using } from "./contenders.js";
 import { median } from "./report.js";
 
@@ -121,6 +124,11 @@ export async function operations() {
       const { next } = await admin(rig, "warm", { files: paths("warm", count) });
       await inLanes(next.length, 4, (/** @type {number} */ i) => admin(rig, "warm", next[i]));
     }));
+    const env = { ...process.env, HERDGATE_SITE: rig.at(0).url, HERDGATE_TOKEN: rig.options.token };
+    /** @type {(...args: string[]) => Promise<unknown>} */
+    const command = (...args) => promisify(execFile)(process.execPath, [join(root, "bin/herdgate.js"), ...args], { env });
+    await row("`herdgate purge`, 100 URLs", 100, (count) => timed(5, (run) => command("purge", ...paths(`command-${run}`, count))));
+    await row("`herdgate warm`, 100 URLs", 100, (count) => timed(1, () => command("warm", ...paths("command", count))));
     /** @type {(count: number) => Promise<number>} */
     const increments = (count) => timed(9, (run) => inLanes(count, count, (/** @type {number} */ i) => admin(rig, "counters/views", { id: `${count}-${run}-${i}` })));
     await row("1 increment with an id", 1, increments);

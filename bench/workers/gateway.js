@@ -1,7 +1,8 @@
 // The least that a JavaScript Worker must do to pass a request on as Herdgate does: its own forwarding headers,
-// no hop-by-hop headers or tags, a time-out, no decoding, and a `Cache-Status`.
+// no hop-by-hop headers or tags, a time-out, no decoding, no copy in the zone's cache, and a `Cache-Status`.
 
 const HOP_BY_HOP = ["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"];
+const SKIP_ZONE_CACHE = { cacheLevel: "bypass", cacheTtl: -1 };
 
 /** @type {ExportedHandler<import("./shared.js").Env>} */
 export default {
@@ -17,7 +18,7 @@ export default {
 
     const timer = /** @type {{ id: number | null }} */ ({ id: null });
     const origin = await Promise.race([
-      fetch(env.ORIGIN + url.pathname + url.search, { headers, redirect: "manual", encodeResponseBody: "manual" }),
+      fetch(env.ORIGIN + url.pathname + url.search, { headers, redirect: "manual", encodeResponseBody: "manual", cf: SKIP_ZONE_CACHE }),
       /** @type {Promise<never>} */ (new Promise((_, reject) => (timer.id = setTimeout(reject, 25_000)))),
     ]).finally(() => clearTimeout(timer.id));
 

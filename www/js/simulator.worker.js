@@ -19,7 +19,7 @@ async function load() {
     await simulator.default({ module_or_path: bytes });
     return simulator;
   } catch (cause) {
-    const needs = "It needs WebAssembly with exception handling: try a current Firefox or Chrome";
+    const needs = "It needs WebAssembly with SIMD: try a current Firefox or Chrome";
     throw new Error(`this browser could not start it. ${needs}`, { cause });
   }
 }

@@ -113,8 +113,7 @@ fn the_shield_fetches_once_however_many_isolates_there_are() {
 
 #[test]
 fn replicas_come_by_themselves_and_keep_each_of_the_key_s_objects_within_its_limit() {
-    // The two that the prose names, and the slider's end. Each takes a second or two.
-    for (fleet, [without, with]) in across("hot", "fleet", &[500.0, 1500.0, 2000.0]) {
+    for (fleet, [without, with]) in across("hot", "fleet", STOPS.fleet) {
         assert_eq!(
             (without.busiest > 1000, without.p99 > 500),
             (fleet > 500.0, fleet > 500.0),
