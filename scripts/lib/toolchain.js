@@ -9,7 +9,7 @@ import { Failure, exitStatus, root, run, say } from "./process.js";
 export const WASM_TARGET = "wasm32-unknown-unknown";
 export const cargoHome = process.env.CARGO_HOME || join(homedir(), ".cargo");
 
-const MIN_NODE = firstMatch("package.json", /"node": ">=(.+)"/);
+const MIN_NODE = firstMatch("package.json", /"node":\s*">=([\d.]+)"/);
 const MIN_RUST = firstMatch("Cargo.toml", /^rust-version = "(.+)"/m);
 
 const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "herdgate");

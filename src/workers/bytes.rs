@@ -1,5 +1,7 @@
 //! Bodies in the JavaScript heap, whole and streaming.
 
+mod pour;
+
 use super::js::{self, Thrown};
 use crate::platform::{Blob, Body, Buffer, Chunks, PIECE, Task};
 use js_sys::{Promise, Uint8Array};
@@ -169,7 +171,7 @@ pub(super) fn stream(body: Body, length: Option<u64>, context: &js::Context) -> 
         return Ok(untouched);
     }
     if let Some(length) = chunks.length().filter(|_| chunks.parts().is_some()) {
-        return poured(chunks, length, context);
+        return pour::poured(chunks, length, context);
     }
     let source = Cell::new(Some(Source { chunks, context: context.clone(), left: length }));
     let outflow = Rc::new(Outflow { source, cancelled: Cell::new(false) });
@@ -186,46 +188,6 @@ pub(super) fn stream(body: Body, length: Option<u64>, context: &js::Context) -> 
         ("expectedLength", &length.map_or(JsValue::UNDEFINED, |length| (length as f64).into())),
     ]);
     js::Stream::new(&methods, &js::object(&[("highWaterMark", &0.into())]))
-}
-
-/// A body whose [parts](crate::platform::Parts) the runtime joins. Without `waitUntil`, a client that left would leave
-/// this task behind; with it, the pipe fails.
-fn poured(body: Box<dyn Chunks>, length: usize, context: &js::Context) -> Thrown<js::Stream> {
-    let pair = js::FixedLengthStream::new(length as f64)?;
-    let sink = pair.writable();
-    context.wait_until(&js::promise(async move {
-        let ended = match pour(body, &sink).await {
-            Ok(()) => sink.close(),
-            Err(thrown) => sink.abort(&thrown),
-        };
-        Ok(js::settled(ended).await.unwrap_or_default())
-    }))?;
-    Ok(pair.readable())
-}
-
-async fn pour(body: Box<dyn Chunks>, sink: &js::Sink) -> Thrown<()> {
-    let mut open = vec![body];
-    while let Some(chunks) = open.last_mut() {
-        let part = match (&mut **chunks as &mut dyn Any).downcast_mut::<Inflow>() {
-            Some(inflow) => inflow.pipe(sink).await.map(|()| Ok(None))?,
-            None => match chunks.parts() {
-                Some(parts) => parts.next_part().await,
-                None => chunks.next().await.map(|chunk| chunk.map(Body::Whole)),
-            },
-        };
-        match part.map_err(|why| js_sys::Error::new(&why))? {
-            Some(Body::Stream(part)) => open.push(part),
-            Some(Body::Whole(chunk)) if chunk.is_empty() => {}
-            Some(Body::Whole(chunk)) => {
-                let writer = sink.get_writer()?;
-                let written = js::settled::<JsValue>(writer.write(&array(&chunk))).await;
-                writer.release_lock()?;
-                written?;
-            }
-            None => drop(open.pop()),
-        }
-    }
-    Ok(())
 }
 
 /// A value for a store, and what cancels it if the store leaves it unread.

@@ -155,6 +155,18 @@ test("a client that leaves ends its download, before an assembler has taken it o
   }
 });
 
+test("so does one that leaves before the response has begun", async () => {
+  const slices = barrier();
+  const page = rig.origin.page(async (call) => (call.headers.range && (await slices.wait()), serveFile({ body })(call)));
+  const client = rig.at(0).open(page.path);
+  await slices.reached();
+  client.reset();
+  await client.reply;
+  await rig.isolates[0].isIdle();
+  slices.open();
+  await until(() => rig.isolates[0].isIdle(), "the download to end", 25_000);
+});
+
 test("warming a file fills its slices, and inspect describes the whole of it", async () => {
   const page = rig.origin.page(serveFile({ body }));
   const warmed = await visit(rig, "/_herdgate/warm", { method: "POST", headers: rig.admin, body: JSON.stringify({ files: [page.path] }) });

@@ -6,7 +6,6 @@ use herdgate::{
     sim::{Config, Event, Traffic, World, page_url},
 };
 
-const EULER: f64 = 0.577_215_664_9;
 /// The recompute time.
 const COST: Span = Span::secs(1);
 
@@ -64,7 +63,8 @@ fn draws(beta: f64, n: f64, cycles: u32) -> f64 {
 fn xfetch_matches_its_formulas_within_5_percent() {
     for (beta, n) in [(0.5, 100.0), (1.0, 30.0), (2.0, 10.0)] {
         let (recomputes, head_start) = (draws(beta, n, 4_000), head_start(beta, n, 4_000));
-        let (expected, expected_start) = ((1.0 / beta).exp(), beta * ((n * beta).ln() + EULER));
+        let (expected, expected_start) =
+            ((1.0 / beta).exp(), beta * ((n * beta).ln() + std::f64::consts::EULER_GAMMA));
         println!(
             "beta {beta}, n {n}: recomputes {recomputes:.2} of {expected:.2}, head start {head_start:.2} of {expected_start:.2}"
         );

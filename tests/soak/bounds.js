@@ -10,7 +10,7 @@ const DRIFT = 4 * MB;
 const LONG_RUN = 500_000;
 const BOUNDS = { memory_bytes: 32 * 2 ** 20, flights: 1024, holds: 4096, journal_records: 4096 + 1000, pending_increments: 2000 };
 /** At rest, Rust holds bodies, prepared responses and constants; anything else belongs to a request. */
-const LASTING = new Set(["Uint8Array", "Object", "string"]);
+const LASTING = new Set(["Uint8Array", "ArrayBuffer", "prepared", "Object", "string"]);
 const CONSTANTS = 16;
 /** The most handles that one object holds. */
 const PER_OBJECT = 8;

@@ -12,11 +12,14 @@ function held() {
   return Array.from({ length: table.length }, (_, i) => table.get(i)).filter((value) => value !== null && value !== undefined);
 }
 
+/** An entry in memory keeps the head of its hits as a `Response` with no body. */
+const isPreparedHit = (value) => value instanceof Response && !value.body && value.headers.get("cache-status")?.endsWith("detail=memory");
+
 /** Those that are no orphans, counted by class. */
 function handles() {
   const classes = {};
   for (const value of held().filter((each) => !orphans.has(each))) {
-    const name = typeof value === "object" ? (value.constructor?.name ?? "Object") : typeof value;
+    const name = isPreparedHit(value) ? "prepared" : typeof value === "object" ? (value.constructor?.name ?? "Object") : typeof value;
     classes[name] = (classes[name] ?? 0) + 1;
   }
   return classes;

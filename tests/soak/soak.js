@@ -25,6 +25,11 @@ const PATIENCE = 500;
 const MOST_OUT = 400;
 /** If an empty request takes this long, the machine is the trouble. */
 const STALLED = 1000;
+/**
+ * While one takes longer than this, clients pause for longer and longer between visits. One thread runs the whole fleet, and
+ * if it were saturated, latency would grow with load as at an origin in trouble, and the gate would rightly refuse.
+ */
+const BUSY = 25;
 const SAMPLES = 40;
 
 /** Tier, mode, seconds and, if not all fail, the names of the objects that do. Each hang outlasts the time-out that guards against it. */
@@ -62,7 +67,7 @@ export async function runSoak({ requests, seed, print }) {
   const site = new Site(history, report);
   await site.listen();
   const fleet = await startFleet({ ...FLEET, upstream: site.url });
-  const soak = { ...fleet, history, report, site, requests, print, started: Date.now(), stalls: 0, failedStreams: 0 };
+  const soak = { ...fleet, history, report, site, requests, print, started: Date.now(), stalls: 0, pause: 0, failedStreams: 0 };
   const [traffic, bounds] = [new Traffic(soak, seed), new Bounds(soak)];
   const watchdog = setInterval(() => {
     report.findHangs();
@@ -88,7 +93,8 @@ export async function runSoak({ requests, seed, print }) {
   }
 }
 
-async function drive({ requests, report }, traffic) {
+async function drive(soak, traffic) {
+  const { requests, report } = soak;
   const visits = new Set();
   const client = async () => {
     while (traffic.sent < requests) {
@@ -96,6 +102,7 @@ async function drive({ requests, report }, traffic) {
         await sleep(20);
         continue;
       }
+      await sleep(2 * soak.pause * Math.random());
       await new Promise((resolve) => {
         const timer = setTimeout(resolve, PATIENCE);
         const visit = traffic.visit().catch((error) => report.violation("unreadable", error.stack)).then(() => {
@@ -154,7 +161,8 @@ async function feelPulse(soak, traffic) {
     // Counts from the moment that it is overdue, so that replies which overtake it are judged fairly.
     const stall = soak.history.trouble("machine", Date.now() + STALLED);
     await sleep(100);
-    await soak.gauges.at(-1).ping();
+    const { ms } = await soak.gauges.at(-1).ping();
+    soak.pause = ms > BUSY ? Math.min(soak.pause * 1.2 + 1, PATIENCE) : soak.pause * 0.97;
     if (Date.now() < stall.from) soak.history.retract(stall);
     else {
       stall.to = Date.now();
