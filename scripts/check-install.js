@@ -138,7 +138,7 @@ async function useFramework(name, scratch) {
  */
 function copyExample(name, scratch) {
   const project = join(scratch, "shop");
-  cpSync(join(root, "examples", name), project, { recursive: true, filter: (path) => !/\/(pkg|node_modules|\.wrangler)$/.test(path) });
+  cpSync(join(root, "examples", name), project, { recursive: true, filter: (path) => !/\/(pkg|node_modules|\.wrangler|\.cloudflare)$/.test(path) });
   return project;
 }
 

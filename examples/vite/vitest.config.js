@@ -5,7 +5,7 @@ import { cloudflareTest } from "@cloudflare/vitest-plugin";
 export default {
   test: {
     projects: [
-      { plugins: [cloudflareTest({ wrangler: { configPath: "./wrangler.jsonc" } })], test: { name: "workerd" } },
+      { plugins: [cloudflareTest({ config: true })], test: { name: "workerd" } },
       { test: { name: "node", exclude: ["test/worker.test.js", "node_modules"] } },
     ],
   },

@@ -3,18 +3,20 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { readdirSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { until } from "../rig/wait.js";
 
 export async function checkFramework(project, env) {
   const options = { cwd: project, env };
-  execFileSync("npx", ["wrangler", "deploy", "--dry-run", "--outdir=upload"], options);
-  const uploaded = readdirSync(join(project, "upload"), { recursive: true });
+  // With a cloudflare.config.ts, the build's output is what is uploaded.
+  const usesWrangler = !existsSync(join(project, "cloudflare.config.ts"));
+  if (usesWrangler) execFileSync("npx", ["wrangler", "deploy", "--dry-run", "--outdir=upload"], options);
+  const uploaded = readdirSync(join(project, usesWrangler ? "upload" : ".cloudflare/output"), { recursive: true });
   assert.equal(uploaded.filter((file) => file.endsWith(".wasm")).length, 1, "the wasm is uploaded once");
 
-  await checkServer("npx", ["wrangler", "dev", "--ip=127.0.0.1"], options);
+  await checkServer("npx", usesWrangler ? ["wrangler", "dev", "--ip=127.0.0.1"] : ["vite", "preview", "--host=127.0.0.1"], options);
   await checkServer("npm", ["run", "dev", "--", "--host=127.0.0.1"], options);
 }
 
