@@ -349,7 +349,9 @@ impl Door {
         let mut refused: Vec<_> =
             (0..due).filter_map(|at| Some((at, refusal(&self.queue.waiting[at])?))).collect();
         if refused.is_empty() && self.queue.is_too_long() {
-            refused.extend(self.queue.last(&self.order(now), &self.orders).map(|at| (at, Cause::OverBudget)));
+            refused.extend(
+                self.queue.last(&self.order(now), &self.orders).into_iter().map(|at| (at, Cause::OverBudget)),
+            );
         }
         for (ticket, cause) in self.queue.refuse(refused, now) {
             decided.push((

@@ -12,6 +12,9 @@ use crate::{
 
 /// The most requests that wait at one gate.
 const LONGEST: usize = 4096;
+/// How many of them are refused when one more comes. Finding them reads the whole queue, which a flood must not make
+/// every arrival do.
+const SHED: usize = LONGEST / 16;
 /// How many of them a report names.
 const FRONT: usize = 32;
 
@@ -115,9 +118,12 @@ impl Queue {
         self.waiting.len() > LONGEST
     }
 
-    /// The index of the last to go.
-    pub(super) fn last(&self, order: &Order, orders: &Orders) -> Option<usize> {
-        (0..self.waiting.len()).max_by_key(|at| order.place(&self.waiting[*at], orders))
+    /// The indices of the last [`SHED`] to go, in order.
+    pub(super) fn last(&self, order: &Order, orders: &Orders) -> Vec<usize> {
+        let place = |waiter| order.place(waiter, orders);
+        let mut places: Vec<_> = self.waiting.iter().map(place).collect();
+        let (_, first_shed, _) = places.select_nth_unstable(self.waiting.len().saturating_sub(SHED));
+        (0..self.waiting.len()).filter(|at| place(&self.waiting[*at]) >= *first_shed).collect()
     }
 
     /// Takes out the `refused`, which are in the order of their indices.
@@ -130,5 +136,22 @@ impl Queue {
             self.refusing_until = now + RECENT;
             (self.waiting.remove(index).ticket, cause)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_queue_sheds_a_batch_of_those_who_would_go_last() {
+        let entrant = |ticket: Ticket| {
+            let flow = Flow { rank: (ticket % 2) as u8, section: 1, route: 2, client: 0, sharers: 0 };
+            Entrant { ticket, flow, url: 0, since: Time(0) }
+        };
+        let queue = Queue { waiting: (0..=LONGEST as Ticket).map(entrant).collect(), ..Queue::default() };
+        let last = queue.last(&queue.order(Shares::new(), true, Time(0)), &Orders::default());
+        let newest_of_low_rank = (LONGEST - 2 * SHED + 1..LONGEST).step_by(2);
+        assert!(queue.is_too_long() && last.into_iter().eq(newest_of_low_rank));
     }
 }
