@@ -179,7 +179,7 @@ impl Door {
             }
             None => {
                 self.orders.stuck.retain(|key| !entrant.flow.is_in(&[*key]));
-                self.watch.answered(&entrant.flow, &pending, now)
+                self.watch.answered(&entrant.flow, &pending, !has_slot && self.is_limited(now), now)
             }
         };
         self.watch.end(&entrant.flow, &pending);

@@ -205,7 +205,8 @@ impl Watch {
         Event::Failed(retry_after)
     }
 
-    pub(super) fn answered(&mut self, flow: &Flow, sent: &Pending, now: Time) -> Event {
+    /// Takes in an answer. It `is_backlog` if a limit has come in since its request set out.
+    pub(super) fn answered(&mut self, flow: &Flow, sent: &Pending, is_backlog: bool, now: Time) -> Event {
         let (latency, usual) = (now - sent.since, self.usual(flow, sent));
         let trusted = usual.is_some_and(|usual| !usual.is_young(now));
         // By a measure that was itself taken in a growing overload, an answer would never be late.
@@ -228,11 +229,12 @@ impl Watch {
                 route.usual.len() - 1
             });
             let usual = &mut route.usual[index];
-            // A late one that a timely one has overtaken was not slowed by load.
+            // A late one that a timely one has overtaken was not slowed by load. But in a large backlog some always
+            // overtake, and the rest would make an overload look usual.
             let is_suspect = if timely {
                 usual.answers >= YOUNG || sent.among >= WORRYING as u32 * 4
             } else {
-                sent.since > self.timely_since
+                is_backlog || sent.since > self.timely_since
             };
             usual.learn(latency, is_suspect, now);
         }
@@ -280,7 +282,7 @@ mod tests {
             let flow = Flow { rank: 0, section: page.max(1), route: 10_000 + page, client: 0, sharers: 0 };
             let now = Time(page.into());
             let pending = watch.start(&flow, now);
-            watch.answered(&flow, &pending, now);
+            watch.answered(&flow, &pending, false, now);
             watch.end(&flow, &pending);
         }
         assert!(watch.routes.len() <= 2 * MOST_ROUTES, "{}", watch.routes.len());

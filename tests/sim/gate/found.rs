@@ -59,6 +59,17 @@ fn a_flooded_origin_gives_most_of_its_goodput_within_five_seconds() {
     assert_eq!([misses(&[5], &[3.0, 10.0]), misses(&[20], &[10.0])].concat(), [""; 0]);
 }
 
+#[test]
+fn a_large_origin_s_backlog_is_not_taken_for_its_usual_latency() {
+    let mut config = unlimited(0, 500);
+    config.server.thrash = Some(0.5);
+    let mut trial = Trial::new(config);
+    trial.offer(5, &[(2_000.0, &cart)]);
+    trial.offer(2, &[(50_000.0, &cart)]);
+    let span = trial.offer(1, &[(50_000.0, &cart)]);
+    assert!(trial.goodput(span) >= 4_000.0);
+}
+
 /// Prints the table in docs/simulator.md.
 #[test]
 #[ignore = "takes minutes"]
