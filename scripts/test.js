@@ -6,12 +6,12 @@
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join, relative, resolve } from "node:path";
-import { buildDemo, buildWorker } from "./lib/build.js";
+import { buildDemo, buildDependant, buildWorker } from "./lib/build.js";
 import { Failure, root, run, say } from "./lib/process.js";
 import { WASM_TARGET, withToolchain } from "./lib/toolchain.js";
 
 /** Only these tests need the page's wasm, which is slow to build. */
-const PAGE_TESTS = "tests/browser/";
+const PAGE_TESTS = ["tests/browser/", "tests/tooling/"];
 
 await withToolchain(async () => {
   const args = process.argv.slice(2);
@@ -46,12 +46,15 @@ async function testRust(suites) {
 }
 
 /**
- * Builds what these test files run.
+ * Builds what these test files run. Files that run side by side must not each build it.
  * @param {string[]} files
  */
 async function build(files) {
   if (files.length > 0) await buildWorker();
-  if (files.some((file) => file.startsWith(PAGE_TESTS))) await buildDemo();
+  if (files.some((file) => PAGE_TESTS.some((folder) => file.startsWith(folder)))) await buildDemo();
+  if (files.some((file) => file.startsWith("tests/library/"))) {
+    for (const crate of ["tests/library/rust", "examples/rust"]) await buildDependant(crate);
+  }
 }
 
 /** @param {string} suite */

@@ -92,8 +92,8 @@ fn about(kind: Kind) -> (&'static str, Cure) {
         ),
         // A page that sets a token has it in a form too, which would fail for everyone without its cookie.
         Kind::SetToken => (
-            "The origin gives guests {}, which looks like a CSRF token, so its answers are not shared. Have it do so only \
-             on pages with a form.",
+            "The origin gives guests {}, which may be a CSRF token or a session, so its answers are not shared. Have it \
+             do so only where one is needed.",
             Cure::None,
         ),
         Kind::Directive => (

@@ -43,11 +43,13 @@ pub(super) fn only_reads(media_type: &str, body: &[u8]) -> bool {
     }
 }
 
-/// Whether a GET's URL holds a document with anything but queries. Servers should refuse that, but some run it.
+/// Whether a GET's URL holds a mutation or a subscription. Servers should refuse that, but some run it.
 pub(super) fn may_write(url: &Url<'_>) -> bool {
     url.parameters().filter(|(name, _)| name.eq_ignore_ascii_case("query")).any(|(_, text)| {
         let document = text.split_once('=').unwrap_or_default().1.replace('+', " ");
-        !runs_a_query(&percent_encoding::percent_decode_str(&document).decode_utf8_lossy(), None)
+        let document = percent_encoding::percent_decode_str(&document).decode_utf8_lossy();
+        ["mutation", "subscription"].iter().any(|keyword| document.contains(keyword))
+            && !runs_a_query(&document, None)
     })
 }
 

@@ -164,7 +164,7 @@ test("so does one that leaves before the response has begun", async () => {
   await client.reply;
   await rig.isolates[0].isIdle();
   slices.open();
-  await until(() => rig.isolates[0].isIdle(), "the download to end", 25_000);
+  await until(() => rig.isolates[0].isIdle(), "the download to end", 29_000);
 });
 
 test("warming a file fills its slices, and inspect describes the whole of it", async () => {

@@ -111,7 +111,7 @@ test("nor is a mutation by GET cached, on a server that runs one", async () => {
   for (const write of [{ query: "mutation { b }" }, { query: both, operationName: "Write" }, [["query", "{ a }"], ["query", "mutation { b }"]]]) {
     assert.deepEqual(await twice(write), ['{"data":1}', '{"data":2}']);
   }
-  assert.deepEqual(await twice({ query: "query Read { a }" }), ['{"data":1}', '{"data":1}']);
+  for (const query of ["query Read { a }", "{ mutation }", "red shoes"]) assert.deepEqual(await twice({ query }), ['{"data":1}', '{"data":1}']);
 });
 
 test("a GraphQL answer with errors is its client's alone, compressed or not, by POST or GET", async () => {

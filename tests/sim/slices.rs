@@ -192,6 +192,16 @@ fn a_file_that_changes_midway_breaks_off_and_the_next_client_gets_the_new_one() 
 }
 
 #[test]
+fn a_download_asks_only_once_more_for_a_file_whose_length_has_changed() {
+    let (mut world, site) = Site::start(config());
+    assert!(holds(&send(&mut world, 0, range_of(0..6 * SLICE)), 0..6 * SLICE));
+    site.length.set(LENGTH + 1);
+    let before = site.count(206);
+    assert!(send(&mut world, 0, Request::page(0)).body.is_err());
+    assert_eq!(site.count(206) - before, 2, "the last slice, and then the rest");
+}
+
+#[test]
 fn a_change_that_shows_in_the_first_slice_is_not_noticed_by_the_client() {
     let (mut world, site) = Site::start(config());
     assert!(holds(&send(&mut world, 0, range_of(0..1)), 0..1));

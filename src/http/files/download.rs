@@ -240,14 +240,15 @@ impl Download {
     }
 
     /// All that is still wanted, straight from the origin and for this client alone. It takes the file to have changed
-    /// once so many `tries` have found another.
+    /// once so many `tries` have found another validator, or one has found another length.
     async fn fetch_the_rest(&self, tries: u32) -> Result<Body, Setback> {
         let (lookup, source) = self.wanted.clone().read_by(&self.cache, self.client.clone());
         for _ in 0..tries {
             let answer = self.cache.fetch_alone(&self.client.runtime, &lookup, &*source, "pass").await;
             match answer.map_err(Setback::Failed)? {
                 Answer { verdict: Verdict::Outage(failure, _), .. } => return Err(Setback::Failed(failure)),
-                Answer { verdict: Verdict::Uncacheable(Reason::Changed, _), .. } => {}
+                Answer { verdict: Verdict::Inconclusive(Reason::Changed), .. } => {}
+                Answer { verdict: Verdict::Uncacheable(Reason::Changed, _), .. } => break,
                 Answer { verdict: Verdict::Uncacheable(..), .. } => return Err(Setback::Unshared),
                 answer => return Ok(answer.content.body),
             }

@@ -53,19 +53,21 @@ impl Slice {
         )
     }
 
-    /// Refuses an answer that is not these very bytes.
-    fn check(&self, status: u16, headers: &Headers) -> Result<(), Reason> {
+    /// Refuses an answer that is not these very bytes. Another validator on a file of the same length is inconclusive,
+    /// since it may be another server's for the same file.
+    fn check(&self, status: u16, headers: &Headers) -> Result<(), Verdict> {
+        let refuse = |reason| Err(Verdict::Uncacheable(reason, None));
         let (range, length) = match status {
             PARTIAL => content_range(headers).unzip(),
             200 => (None, announced_length(headers)),
-            404 | 410 | 416 => return Err(Reason::Changed),
-            _ => return Err(Reason::Status),
+            404 | 410 | 416 => return refuse(Reason::Changed),
+            _ => return refuse(Reason::Status),
         };
         match File::named(headers, self.file.length) {
-            _ if length.is_some_and(|length| length != self.file.length) => Err(Reason::Changed),
-            Some(file) if file != self.file => Err(Reason::Changed),
+            _ if length.is_some_and(|length| length != self.file.length) => refuse(Reason::Changed),
+            Some(file) if file != self.file => Err(Verdict::Inconclusive(Reason::Changed)),
             Some(_) if range.as_ref() == Some(&self.range) => Ok(()),
-            _ => Err(Reason::TooLarge),
+            _ => refuse(Reason::TooLarge),
         }
     }
 }
@@ -118,10 +120,10 @@ impl Source for SliceFetcher {
             let own: Headers = self.fetcher.is_in_object.then_some((BY_SHARD, "")).into_iter().collect();
             let verdict = match (
                 judge(Exchange { rule, secrets, status: judged, headers: &headers, tags, sent, received }),
-                checked,
+                checked.clone(),
             ) {
                 (Verdict::Outage(failure, _), _) => Verdict::Outage(failure, None),
-                (_, Err(reason)) => Verdict::Uncacheable(reason, None),
+                (_, Err(refusal)) => refusal,
                 (Verdict::Shared(terms) | Verdict::Uncacheable(_, Some(terms)), _)
                     if terms.vary.iter().all(|name| self.slice.vary.contains(name)) =>
                 {

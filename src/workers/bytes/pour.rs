@@ -12,8 +12,8 @@ use futures_util::future::{Either, select};
 use std::{any::Any, pin::pin};
 use wasm_bindgen::JsValue;
 
-/// How long a poured body waits for its first reader.
-const UNREAD: Span = Span::secs(10);
+/// How long a poured body waits for its first reader. A request whose client has left has 30 s in all.
+const UNREAD: Span = Span::secs(20);
 
 /// A body whose [parts](crate::platform::Parts) the runtime joins. Without `waitUntil`, a client that left would leave
 /// this task behind; with it, the pipe fails.
