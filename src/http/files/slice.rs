@@ -55,8 +55,8 @@ impl Slice {
 
     /// Refuses an answer that is not these very bytes. Another validator on a file of the same length is inconclusive,
     /// since it may be another server's for the same file.
-    fn check(&self, status: u16, headers: &Headers) -> Result<(), Verdict> {
-        let refuse = |reason| Err(Verdict::Uncacheable(reason, None));
+    fn refusal(&self, status: u16, headers: &Headers) -> Option<Verdict> {
+        let refuse = |reason| Some(Verdict::Uncacheable(reason, None));
         let (range, length) = match status {
             PARTIAL => content_range(headers).unzip(),
             200 => (None, announced_length(headers)),
@@ -65,8 +65,8 @@ impl Slice {
         };
         match File::named(headers, self.file.length) {
             _ if length.is_some_and(|length| length != self.file.length) => refuse(Reason::Changed),
-            Some(file) if file != self.file => Err(Verdict::Inconclusive(Reason::Changed)),
-            Some(_) if range.as_ref() == Some(&self.range) => Ok(()),
+            Some(file) if file != self.file => Some(Verdict::Inconclusive(Reason::Changed)),
+            Some(_) if range.as_ref() == Some(&self.range) => None,
             _ => refuse(Reason::TooLarge),
         }
     }
@@ -115,15 +115,16 @@ impl Source for SliceFetcher {
             hide_secrets(&rule.origin, &mut headers);
             let secrets =
                 &if *is_stripped { Vec::new() } else { Visitor { request: &**request, rule }.secrets() };
-            let (checked, received) = (self.slice.check(status, &headers), runtime.now());
-            let judged = if checked.is_ok() { 200 } else { status };
+            let (refusal, received) = (self.slice.refusal(status, &headers), runtime.now());
+            let is_right = refusal.is_none();
+            let judged = if is_right { 200 } else { status };
             let own: Headers = self.fetcher.is_in_object.then_some((BY_SHARD, "")).into_iter().collect();
             let verdict = match (
                 judge(Exchange { rule, secrets, status: judged, headers: &headers, tags, sent, received }),
-                checked.clone(),
+                refusal,
             ) {
                 (Verdict::Outage(failure, _), _) => Verdict::Outage(failure, None),
-                (_, Err(refusal)) => refusal,
+                (_, Some(refusal)) => refusal,
                 (Verdict::Shared(terms) | Verdict::Uncacheable(_, Some(terms)), _)
                     if terms.vary.iter().all(|name| self.slice.vary.contains(name)) =>
                 {
@@ -133,8 +134,7 @@ impl Source for SliceFetcher {
                 _ => Verdict::Inconclusive(Reason::TooLarge),
             };
             // Only the right bytes go any further, and those only to everyone or to a client that asked for itself.
-            let is_wanted =
-                checked.is_ok() && matches!((&ask, &verdict), (Ask::Alone, _) | (_, Verdict::Shared(_)));
+            let is_wanted = is_right && matches!((&ask, &verdict), (Ask::Alone, _) | (_, Verdict::Shared(_)));
             let body =
                 if is_wanted { Body::measured(Blob::default(), body, range.len()) } else { Body::default() };
             let length = body.length();
