@@ -1,4 +1,4 @@
-//! The origin stays up whatever arrives. `HERDGATE_SEEDS=20 cargo test --test sim gate -- --nocapture` tries more
+//! The origin stays up whatever arrives. `HERDGATE_SEEDS=0..20 cargo test --test sim gate -- --nocapture` tries more
 //! seeds, and prints the figures.
 
 mod breaker;
@@ -20,7 +20,7 @@ use std::{cell::RefCell, ops::Range, rc::Rc};
 const USEFUL: Span = Span::secs(5);
 
 fn seeds() -> Range<u64> {
-    0..std::env::var("HERDGATE_SEEDS").map_or(1, |count| count.parse().expect("a number of seeds"))
+    crate::faults::seeds(1)
 }
 
 /// Twelve isolates in one region, 10 ms from the objects and back, before an origin that takes 100 ms.
