@@ -1,7 +1,7 @@
 // The time of one value hit inside workerd, through both APIs and beside ocache and cachified.
 
 import { join } from "node:path";
-import { buildDependant, buildPkg, bundle } from "../scripts/lib/build.js";
+import { buildDependant, buildPackage, bundle } from "../scripts/lib/build.js";
 import { root } from "../scripts/lib/process.js";
 import { targetDir } from "../scripts/lib/stamp.js";
 import { startRig } from "./contenders.js";
@@ -42,7 +42,7 @@ async function calls(rig) {
 
 /** @returns {Promise<import("./report.js").Table[]>} microseconds per hit, as the median of interleaved rounds, and the other calls */
 export async function values() {
-  await buildPkg();
+  await buildPackage();
   await buildDependant("bench/values");
   const output = join(targetDir, "bench/values");
   await bundle(join(root, "bench/values"), output);

@@ -1,10 +1,12 @@
 // `herdgate/worker`. Other code may wrap this Worker and change the chunks that it reads, so unlike worker.js it
 // never lends a stored body.
 
-import "./rehearse.js";
-import { respond } from "./wasm.js";
+import { rehearse } from "./rehearse.js";
+import { rehearsalReply, respond } from "./wasm.js";
 
 export { HerdgateShield } from "./wasm.js";
+
+rehearse({ respond, rehearsalReply });
 
 export default {
   /** @type {(request: Request, env: object, ctx: object) => Response | Promise<Response>} */

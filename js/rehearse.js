@@ -2,7 +2,7 @@
 // than the Free plan allows. Start-up has a far larger allowance, so made-up misses and hits run here.
 // Start-up allows no I/O and no `Response` with a body, so everything that they touch is a stand-in.
 
-import { rehearsalReply, respond } from "./wasm.js";
+/** @typedef {{ respond: (request: any, env: object, ctx: object) => any, rehearsalReply: (env: object, message: Uint8Array) => Uint8Array | undefined }} Wasm */
 
 /** @param {Uint8Array | undefined} bytes */
 function body(bytes) {
@@ -17,9 +17,10 @@ const request = { method: "HEAD", url: "/", headers: new Headers({ accept: "*/*"
 
 /**
  * Another origin starts a new cache and drops the last, as the first real request will.
+ * @param {Wasm} wasm
  * @param {object | string} origin a shard lends the fill for a service binding, and fetches from a URL itself
  */
-async function rehearse(origin) {
+async function missAndHit({ respond, rehearsalReply }, origin) {
   /** @type {(url: string, init: { body: Uint8Array }) => Promise<object>} */
   const fetch = async (url, init) => {
     const reply = rehearsalReply(env, init.body);
@@ -35,4 +36,8 @@ async function rehearse(origin) {
   if (!status.includes("hit")) console.error(`The rehearsal at start-up went wrong, so the first request will be slower: ${status}`);
 }
 
-rehearse(service).then(() => rehearse("http://origin.invalid"));
+/** @param {Wasm} wasm */
+export async function rehearse(wasm) {
+  await missAndHit(wasm, service);
+  await missAndHit(wasm, "http://origin.invalid");
+}

@@ -1,7 +1,7 @@
 // npm run build [-- TARGET...]
 //
-//   pkg       pkg/: the Worker's wasm and bindings
-//   worker    pkg/ and dist/
+//   pkg       pkg/ and pkg-proxy/: the wasm and bindings of the npm package and of the proxy Worker
+//   worker    those and dist/
 //   demo      www/pkg/: the simulator for the demo page
 //   examples  pkg/ and examples/rust/pkg/
 //

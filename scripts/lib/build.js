@@ -9,9 +9,15 @@ import { WASM_TARGET, cargoHome, outputOf } from "./toolchain.js";
 
 const THIS_FILE = "scripts/lib/build.js";
 
-/** Builds pkg/, the wasm and bindings that js/ imports. */
-export function buildPkg() {
-  return buildWasm({ ...ownCrate("bundle"), name: "herdgate", output: "pkg" });
+/** Builds pkg/, the wasm and bindings of the npm package and the command. */
+export function buildPackage() {
+  return buildWasm({ ...ownCrate("package"), name: "herdgate", output: "pkg" });
+}
+
+/** Builds all that js/ imports: pkg/, and pkg-proxy/, which is a tenth smaller for having only what the proxy Worker runs. */
+export async function buildPkg() {
+  await buildPackage();
+  await buildWasm({ ...ownCrate("proxy"), name: "herdgate", output: "pkg-proxy" });
 }
 
 /** Builds www/pkg/, the simulator that the demo page runs. */
@@ -22,7 +28,7 @@ export async function buildDemo() {
 /** Builds dist/, the production Worker as wrangler would upload it: one module and its wasm. */
 export async function buildWorker() {
   await buildPkg();
-  const inputs = ["pkg", "js", "wrangler.toml", "package-lock.json", THIS_FILE];
+  const inputs = ["pkg-proxy", "js", "wrangler.toml", "package-lock.json", THIS_FILE];
   await unlessCurrent({ inputs, output: "dist" }, async () => {
     say("bundling dist/");
     await replaceFolder("dist", (scratch) => bundle(root, scratch));
@@ -55,7 +61,7 @@ export function buildDependant(folder) {
 
 /** Builds what the Workers in examples/ import. */
 export async function buildExamples() {
-  await buildPkg();
+  await buildPackage();
   await buildDependant("examples/rust");
 }
 
@@ -75,7 +81,8 @@ async function buildWasm({ crate, select, sources, name, output, isWorker = true
     say(`building ${output}/ (${profile})`);
     const how = [`--profile=${profile}`, `--target=${WASM_TARGET}`, `--target-dir=${targetDir}`];
     const env = { ...process.env, CARGO_ENCODED_RUSTFLAGS: flags.join("\x1f") };
-    await run("cargo", ["rustc", "--lib", ...select, ...how], { env });
+    // One `memory.copy` is smaller than the loads and stores that would stand for it.
+    await run("cargo", ["rustc", "--lib", ...select, ...how, "--", "-Cllvm-args=-max-store-memcpy=1"], { env });
 
     await replaceFolder(output, async (scratch) => {
       const compiled = join(targetDir, WASM_TARGET, profile, `${crate.replaceAll("-", "_")}.wasm`);

@@ -1,13 +1,15 @@
 //! The bindings to Cloudflare Workers. Nothing outside this folder knows of them.
 
 mod api;
-#[cfg(feature = "bundle")]
-pub mod bundle;
 mod bytes;
 mod durable;
 mod instance;
 mod js;
+#[cfg(feature = "package")]
+pub mod package;
 mod pass;
+#[cfg(feature = "proxy")]
+pub mod proxy;
 mod request;
 mod respond;
 mod runtime;

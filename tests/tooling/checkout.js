@@ -10,7 +10,7 @@ import { targetDir } from "../../scripts/lib/stamp.js";
 
 const SOURCES = ["Cargo.toml", "Cargo.lock", "package.json", "package-lock.json", "wrangler.toml"];
 const MEMBERS = ["bench/values", "examples/rust", "tests/library/rust"];
-const FOLDERS = ["bin", "demo", "js", "scripts", "src", "www", "pkg", "dist", ...MEMBERS];
+const FOLDERS = ["bin", "demo", "js", "scripts", "src", "www", "pkg", "pkg-proxy", "dist", ...MEMBERS];
 
 let built = false;
 

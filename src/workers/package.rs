@@ -1,6 +1,5 @@
-//! The exports behind the proxy Worker and the npm package: [`Herdgate`], with JavaScript's types. `js/` wraps them.
+//! The exports behind the npm package: [`Herdgate`], with JavaScript's types. `js/` wraps them.
 
-pub mod rehearsal;
 pub mod values;
 
 use super::{
@@ -9,7 +8,6 @@ use super::{
     js::{self, Thrown},
     request::Handler,
     respond::Consumer,
-    serve::serve,
 };
 use crate::{
     counters::Step,
@@ -19,8 +17,6 @@ use crate::{
 use js_sys::{Function, Promise};
 use std::{fmt::Display, rc::Rc};
 use wasm_bindgen::prelude::*;
-
-crate::export_shield!();
 
 fn throw(cause: impl Display) -> JsValue {
     js_sys::Error::new(&cause.to_string()).into()
@@ -80,12 +76,6 @@ pub fn respond(
         }),
         None => cache.answer(request, consumer, None::<fn() -> Handler>),
     }
-}
-
-/// [`respond`] in front of `ORIGIN`, for a response that no script will read. A large hit then costs one copy fewer.
-#[wasm_bindgen(js_name = respondToRuntime)]
-pub fn respond_to_runtime(request: JsValue, env: &JsValue, context: &JsValue) -> Thrown<JsValue> {
-    serve(Instance::of(env), request.unchecked_into(), context, Consumer::Runtime, None::<fn() -> Handler>)
 }
 
 /// Answers a request for one of the admin routes.
