@@ -35,7 +35,7 @@ async function buildApart() {
 }
 
 /**
- * The CPU of each of a new isolate's first two misses, in a process that has served other isolates.
+ * The CPU of each of a new isolate's first two misses, and of another's first plain forward, in a process that has served other isolates.
  * @param {Rig} elsewhere runs the objects
  * @param {string} bundle
  * @param {number} run
@@ -43,7 +43,7 @@ async function buildApart() {
 async function firstMisses(elsewhere, bundle, run) {
   const others = workerds();
   const shield = await elsewhere.miniflare.getDurableObjectNamespace("HERDGATE_SHIELD");
-  return using("Herdgate", { bundle, bare: true, isolates: 2, shield: false, kv: false }, async (rig) => {
+  return using("Herdgate", { bundle, bare: true, isolates: 3, shield: false, kv: false }, async (rig) => {
     rig.origin.on("/*", page(2048, 3600));
     rig.origin.on("/shield/*", async (/** @type {{ path: string, body: Buffer }} */ { path, body }) => {
       const reply = await shield.getByName(path).fetch("https://shield.invalid/", { method: "POST", body });
@@ -51,14 +51,20 @@ async function firstMisses(elsewhere, bundle, run) {
     });
     for (let i = 0; i < 20; i++) await rig.at(0).fetch("/forward");
     const [pid] = workerds().filter((each) => !others.includes(each));
+    /** @type {number[]} */
     const times = [];
-    for (const path of [`/first/${run}`, `/second/${run}`]) {
+    const timed = async (/** @type {number} */ isolate, /** @type {string} */ path) => {
       const before = cpu(pid);
-      const { cache } = await rig.at(1).fetch(path);
+      const reply = await rig.at(isolate).fetch(path);
       for (let i = 0; i < 10; i++) await pause();
       times.push(cpu(pid) - before);
+      return reply;
+    };
+    for (const path of [`/first/${run}`, `/second/${run}`]) {
+      const { cache } = await timed(1, path);
       if (!cache.stored || JSON.stringify(rig.warnings).includes("herdgate")) throw new Error(`the miss went wrong: ${JSON.stringify([cache, rig.warnings])}`);
     }
+    await timed(2, "/forward");
     return times;
   });
 }
@@ -75,8 +81,8 @@ export async function startup() {
     for (let run = 0; run < 11; run++) times.push(await firstMisses(elsewhere, bundle, run));
     return times;
   });
-  for (const [i, which] of ["first", "second"].entries()) {
-    rows.push([`CPU of a new isolate's ${which} miss`, `${median(runs.map((times) => times[i])).toFixed(1)} ms`]);
+  for (const [i, which] of ["first miss", "second miss", "first request, if it only forwards"].entries()) {
+    rows.push([`CPU of a new isolate's ${which}`, `${median(runs.map((times) => times[i])).toFixed(1)} ms`]);
   }
   return { name: "startup", rows };
 }
