@@ -230,8 +230,12 @@ impl Fetcher {
         // An event stream would keep the shard billed for as long as its client stays.
         let is_endless =
             self.request.header("accept").is_some_and(|types| types.contains("text/event-stream"));
-        (is_bare && !is_endless && self.request.is_networked() && self.lookup.rule.origin.binding.is_none())
-            .then(|| wire::encode(&(self.without_secrets(), slice)))
+        // A service may answer by the request's `cf`, which no object has. A slice must show its file's validator anyway.
+        let objects_can = match slice {
+            Some(_) => !self.request.knows_the_client(),
+            None => self.request.is_networked() && self.lookup.rule.origin.binding.is_none(),
+        };
+        (is_bare && !is_endless && objects_can).then(|| wire::encode(&(self.without_secrets(), slice)))
     }
 
     fn visitor(&self) -> Visitor<'_> {

@@ -175,11 +175,15 @@ test("warming a file fills its slices, and inspect describes the whole of it", a
   assert.deepEqual([variants[0].status, variants[0].bytes, origin.cacheable], [200, body.length, true]);
 });
 
-test("a service binding's file is sliced by the isolates, and keeps its length", async (t) => {
+test("a service binding's file is sliced, keeps its length, and goes on through an assembler", async (t) => {
   const bound = await useRig({ isolates: 2, via: "service", settings }, t);
   const page = bound.origin.page(serveFile({ body }));
   for (const reply of await bound.burst(4, page.path)) assert.ok(reply.body.equals(body) && reply.headers["content-length"]);
   assert.equal(page.calls.length, 7);
+  const long = randomBytes(20 * SLICE);
+  const release = bound.origin.page(serveFile({ body: long }));
+  for (const reply of await bound.burst(2, release.path)) assert.ok(reply.body.equals(long));
+  assert.deepEqual([release.calls.length, (await bound.counts()).byPath["/assemble"]], [21, 2]);
 });
 
 /** Whether a request went through the zone's cache. The answer states no lifetime. */

@@ -331,15 +331,19 @@ fn each_variant_and_each_user_has_slices_of_their_own() {
 
 #[test]
 fn a_long_download_goes_on_through_an_assembler_and_then_from_the_origin() {
-    // With no shield, the isolate fetches each slice itself.
-    for (shield, slices) in [(true, 12 + 256..=12 + 256), (false, 16..=19)] {
+    // No assembler can take over with no shield, or for a request whose credential must not cross it.
+    let (guest, member) = (Request::page(0), Request::page(0).with("authorization", "a"));
+    for (shield, request, slices, assemblers) in
+        [(true, guest.clone(), 12 + 256, 1), (false, guest, 12, 0), (true, member, 12, 0)]
+    {
         let mut config = Config { shield, ..config() };
         config.settings.max_object = 1000;
         let (mut world, site) = Site::start(config);
         site.length.set(300_000);
-        assert!(holds(&send(&mut world, 0, Request::page(0)), 0..300_000));
+        site.amend(|_, page| page.headers.set("cache-control", "public, max-age=60"));
+        assert!(holds(&send(&mut world, 0, request), 0..300_000));
         let sliced = site.count(206) - 1;
-        assert!(slices.contains(&sliced) && calls(&world, "assemble") == u64::from(shield), "{sliced}");
+        assert_eq!((sliced, calls(&world, "assemble")), (slices, assemblers));
         assert_eq!(site.sent.borrow().last(), Some(&(206, sliced * 1000..300_000)));
     }
 }

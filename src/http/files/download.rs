@@ -2,6 +2,7 @@
 //!
 //! Each slice costs its reader some CPU, of which a request on the Free plan has 10 ms and an object 30 s. So an isolate
 //! reads only the first few, and takes the rest as one stream from an *assembler*, an object that goes the same way.
+//! Where no object may send the request, the rest comes from the origin.
 
 use super::{File, Slice, slice::is_from_a_shard};
 use crate::{
@@ -70,6 +71,7 @@ pub(super) struct Download {
     ahead: VecDeque<Asked>,
     depth: usize,
     slices_read: usize,
+    most_slices: usize,
     /// Whether a shard has fetched any of those itself.
     objects_reach: Rc<Cell<bool>>,
     retries: u32,
@@ -81,9 +83,13 @@ impl Download {
         let needs_secrets = client.lookup.local
             || client.audience() == Audience::Credentials
             || wanted.vary.iter().any(|name| client.lookup.rule.is_secret(name));
+        let shared = Rc::new(Fetcher { is_stripped: !needs_secrets, ..Fetcher::clone(&client) });
+        // An isolate reads on past its share only while it looks for an assembler that works.
+        let suits_objects = client.runtime.has_shield() && shared.portable_with(Some(&wanted)).is_some();
         Download {
             cache: cache.clone(),
-            shared: Rc::new(Fetcher { is_stripped: !needs_secrets, ..Fetcher::clone(&client) }),
+            shared,
+            most_slices: if suits_objects { SLICES } else { BEFORE_ASSEMBLER },
             // The first slice may be all that a player wants.
             depth: usize::from(client.is_in_object || client.request.header("range").is_none()),
             client,
@@ -139,7 +145,7 @@ impl Download {
     }
 
     fn ask_slice(&mut self, position: usize) -> Option<Asked> {
-        if self.slices_read >= SLICES || self.shared.slices_sent.get() >= OWN_FETCHES {
+        if self.slices_read >= self.most_slices || self.shared.slices_sent.get() >= OWN_FETCHES {
             return None;
         }
         self.slices_read += 1;
