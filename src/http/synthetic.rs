@@ -37,6 +37,10 @@ impl Forward for Synthetic {
         self.lender.is_networked()
     }
 
+    fn knows_the_client(&self) -> bool {
+        self.lender.knows_the_client()
+    }
+
     fn decode(&self, body: Body, decoder: &'static str) -> Result<Body, String> {
         self.lender.decode(body, decoder)
     }

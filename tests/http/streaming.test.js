@@ -6,6 +6,7 @@ import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { test } from "node:test";
 import { built } from "../library/fixtures.js";
+import { serveFile } from "../rig/files.js";
 import { barrier, sleep, until, useRig } from "../rig/index.js";
 import { assertHeaders, fresh, visit } from "./common.js";
 
@@ -80,6 +81,13 @@ test("a handler's Content-Length, which the runtime would ignore, never cuts its
   tail.open();
   const { text, complete } = await client.reply;
   assert.deepEqual([text, complete, (await visit(handler, page.path)).text], ["aabb", true, "aabb"]);
+});
+
+test("warming a handler's large file asks only the handler, and for no slice", async (t) => {
+  const handler = await useRig({ bundle: await built("tests/http/handler"), settings: { max_object: 1000 } }, t);
+  const page = handler.origin.page(serveFile({ body: Buffer.alloc(5000) }));
+  const warmed = await visit(handler, "/_herdgate/warm", handler.admin, { method: "POST", body: JSON.stringify({ files: [page.path] }) });
+  assert.deepEqual([warmed.json().warmed, page.calls.map(({ headers }) => [headers.range, headers["herdgate-loop"]])], [0, [[undefined, undefined]]]);
 });
 
 test("a handler's private page is made from all that the visitor sent", async (t) => {

@@ -2,6 +2,8 @@
 
 import { Herdgate } from "herdgate";
 
+export { HerdgateShield } from "herdgate";
+
 async function doubled(url, headers) {
   const response = await fetch(url, { headers });
   const twice = new TransformStream({ transform: (chunk, output) => [chunk, chunk.slice()].forEach((it) => output.enqueue(it)) });
