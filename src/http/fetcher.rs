@@ -222,8 +222,12 @@ impl Fetcher {
         Ok(if IS_COMPLETE && is_fill { self.as_head(answer) } else { answer })
     }
 
-    /// No cookie and no credential ever crosses the shield, not even a cookie in `key_cookies`.
     pub(super) fn portable_with(&self, slice: Option<&Slice>) -> Option<Vec<u8>> {
+        self.is_portable(slice).then(|| wire::encode(&(self.without_secrets(), slice)))
+    }
+
+    /// No cookie and no credential ever crosses the shield, not even a cookie in `key_cookies`.
+    pub(super) fn is_portable(&self, slice: Option<&Slice>) -> bool {
         let cookie = self.request.header("cookie").unwrap_or_default();
         let is_bare = self.audience() == Audience::Anonymous
             && !cookies::any(&cookie, &self.lookup.rule, CookieRole::Keyed);
@@ -235,7 +239,7 @@ impl Fetcher {
             Some(_) => !self.request.knows_the_client(),
             None => self.request.is_networked() && self.lookup.rule.origin.binding.is_none(),
         };
-        (is_bare && !is_endless && objects_can).then(|| wire::encode(&(self.without_secrets(), slice)))
+        is_bare && !is_endless && objects_can
     }
 
     fn visitor(&self) -> Visitor<'_> {

@@ -85,7 +85,7 @@ impl Download {
             || wanted.vary.iter().any(|name| client.lookup.rule.is_secret(name));
         let shared = Rc::new(Fetcher { is_stripped: !needs_secrets, ..Fetcher::clone(&client) });
         // An isolate reads on past its share only while it looks for an assembler that works.
-        let suits_objects = client.runtime.has_shield() && shared.portable_with(Some(&wanted)).is_some();
+        let suits_objects = client.runtime.has_shield() && shared.is_portable(Some(&wanted));
         Download {
             cache: cache.clone(),
             shared,
