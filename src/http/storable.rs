@@ -167,12 +167,13 @@ fn status_is_storable(status: u16, audience: Audience, must_understand: bool) ->
     }
 }
 
-/// The lifetime that the origin gave (RFC 9111 section 4.2.1). There is no heuristic one.
+/// The lifetime that the origin gave (RFC 9111 section 4.2.1). There is no heuristic one. It is negative if
+/// `Expires` is before `Date`.
 fn stated_lifetime(directives: &Directives, headers: &Headers, received: Time) -> Option<Span> {
     let by_expires = || {
         let expires = parse_date(headers.value("expires").filter(|_| !directives.targeted)?);
         let date = headers.value("date").and_then(parse_date).unwrap_or(received);
-        Some(expires.map_or(Span::ZERO, |expires| (expires - date).max(Span::ZERO)))
+        Some(expires.map_or(Span::ZERO, |expires| expires - date))
     };
     if directives.no_cache {
         Some(Span::ZERO)
@@ -192,13 +193,14 @@ fn lifetime(fresh: Span, directives: &Directives, exchange: Exchange<'_>) -> Lif
     let window = |stated: Option<Span>, default: Span, applies: bool| match stated {
         _ if forbids_stale => Span::ZERO,
         None if !applies => Span::ZERO,
-        stated => stated.unwrap_or(default),
+        // A window runs from the expiry, which may be long past.
+        stated => (stated.unwrap_or(default) + fresh.min(Span::ZERO)).max(Span::ZERO),
     };
     // `max-age=0` asks for the origin's word on every use. The copy that is held to ask with can still stand in when
     // there is no word to be had.
     let (rule, lives) = (exchange.rule, fresh > Span::ZERO);
     Lifetime {
-        fresh,
+        fresh: fresh.max(Span::ZERO),
         age: initial_age(exchange),
         stale_while_revalidate: window(stale_while_revalidate, rule.stale_while_revalidate, lives),
         stale_if_error: window(stale_if_error, rule.stale_if_error, lives || revalidates),

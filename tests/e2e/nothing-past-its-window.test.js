@@ -33,6 +33,15 @@ withAndWithoutShield({ settings, patient: true }, (rig) => {
     assertAll(await rig.burst(8, page.path), "v2");
   });
 
+  test("stale_if_error counts from an Expires that was already past", async () => {
+    for (const [secondsPast, status] of [[200, 200], [400, 503]]) {
+      const expires = new Date(rig.now() - secondsPast * 1000).toUTCString();
+      const page = await aged(0, { headers: { expires, etag: '"a"' }, body: "old" });
+      page.script = { status: 503 };
+      assert.equal((await rig.fetch(page.path)).status, status, `${secondsPast} s past`);
+    }
+  });
+
   test("a Date cut to whole seconds does not eat the lifetime", async (t) => {
     const page = rig.origin.page(versioned("max-age=1"));
     await rig.freeze(t);
