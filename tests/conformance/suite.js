@@ -4,7 +4,8 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { createRequire } from "node:module";
-import { getResults, runTests } from "http-cache-tests/client/runner.mjs";
+import { setBaseUrl, setFetch } from "http-cache-tests/client/config.mjs";
+import { makeCacheTest, testResults } from "http-cache-tests/client/test.mjs";
 import products from "http-cache-tests/results/index.mjs";
 import handleConfig from "http-cache-tests/server/handle-config.mjs";
 import handleState from "http-cache-tests/server/handle-state.mjs";
@@ -17,6 +18,12 @@ import { startRig } from "../rig/index.js";
 const groups = [...standard, surrogate];
 const inSuite = createRequire(import.meta.resolve("http-cache-tests/package.json"));
 const HANDLERS = { config: handleConfig, state: handleState, test: handleTest };
+
+/** How long the suite pauses to let a lifetime end. */
+const PAUSE_MS = 3000;
+/** Its shortest lifetime is 2 s, and so is the wait before a held copy stands in for a slow origin. */
+const SLACK_MS = 1500;
+const BATCH = 25;
 
 /** The tests that apply to a shared cache, by id. */
 export const tests = new Map(
@@ -47,14 +54,33 @@ async function startServer() {
   return server;
 }
 
+/**
+ * The suite runs on the real clock. Runs these tests and returns those that a busy machine held up for so long that
+ * their results, good or bad, say nothing.
+ */
+async function runOnce(list) {
+  const delayed = [];
+  const run = async (test) => {
+    const pauses = test.requests.filter((request) => "pause_after" in request).length;
+    const deadline = performance.now() + pauses * PAUSE_MS + SLACK_MS;
+    delete testResults[test.id];
+    await makeCacheTest(test);
+    if (performance.now() > deadline) delayed.push(test);
+  };
+  for (let from = 0; from < list.length; from += BATCH) await Promise.all(list.slice(from, from + BATCH).map(run));
+  return delayed;
+}
+
 /** Raw results for the untouched bundle with default settings: id to `true` or `[kind, message]`. */
 export async function runSuite() {
   const server = await startServer();
   const rig = await startRig({ bare: true, upstream: `http://127.0.0.1:${server.address().port}` });
   try {
-    // The suite pauses for 3 s between requests, with lifetimes of 2 s: small batches keep it from racing them.
-    await runTests(groups, inSuite("node-fetch"), false, rig.isolates[0].url, 25);
-    return getResults();
+    setFetch(inSuite("node-fetch"));
+    setBaseUrl(rig.isolates[0].url);
+    let left = [...tests.values()];
+    for (let round = 0; round < 5 && left.length > 0; round++) left = await runOnce(left);
+    return testResults;
   } finally {
     await rig.close();
     server.close();
