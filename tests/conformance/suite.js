@@ -64,7 +64,8 @@ async function runOnce(list) {
     const pauses = test.requests.filter((request) => "pause_after" in request).length;
     const deadline = performance.now() + pauses * PAUSE_MS + SLACK_MS;
     delete testResults[test.id];
-    await makeCacheTest(test);
+    // A run writes its dates into the test.
+    await makeCacheTest(structuredClone(test));
     if (performance.now() > deadline) delayed.push(test);
   };
   for (let from = 0; from < list.length; from += BATCH) await Promise.all(list.slice(from, from + BATCH).map(run));
