@@ -75,12 +75,13 @@ impl Proxy {
         }))
     }
 
-    /// How a shard fetches for isolates. `forward` gives a request its way to the origin.
-    pub fn sources(self, forward: impl Fn(Plain) -> Option<Rc<dyn Forward>> + 'static) -> Sources {
-        Box::new(move |runtime, request| {
+    /// How an object fetches for isolates. `forward` gives a request its platform, and its way to the origin.
+    pub fn sources(self, forward: impl Fn(Plain) -> Option<(Runtime, Rc<dyn Forward>)> + 'static) -> Sources {
+        Box::new(move |request| {
             let (mut request, slice): (Plain, Option<Slice>) = wire::decode(request).ok()?;
             request.keep_address();
-            let fetcher = self.fetcher(runtime, forward(request)?, Purpose::Client).ok()?;
+            let (runtime, request) = forward(request)?;
+            let fetcher = self.fetcher(&runtime, request, Purpose::Client).ok()?;
             let fetcher = Rc::new(Fetcher { is_in_object: true, ..Rc::unwrap_or_clone(fetcher) });
             Some(match slice {
                 Some(slice) if IS_COMPLETE => slice.read_by(&self.cache, fetcher),

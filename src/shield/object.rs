@@ -19,7 +19,7 @@ use futures_util::FutureExt;
 use std::{cell::OnceCell, marker::PhantomData, rc::Rc};
 
 /// Turns a [portable](Source::portable) request back into one that this object can send.
-pub type Sources = Box<dyn Fn(&Runtime, &[u8]) -> Option<(Lookup, Rc<dyn Source>)>>;
+pub type Sources = Box<dyn Fn(&[u8]) -> Option<(Lookup, Rc<dyn Source>)>>;
 
 /// What every role works with.
 pub(super) struct Context {
@@ -153,7 +153,7 @@ impl Object {
         }
         if IS_COMPLETE && label == Assemble::LABEL {
             let Assemble(request) = wire::decode(request)?;
-            let body = (self.context.sources)(runtime, &request).and_then(|(_, source)| source.assemble());
+            let body = (self.context.sources)(&request).and_then(|(_, source)| source.assemble());
             Responder::<Assemble>(outcome.clone(), PhantomData)
                 .send(body.is_some(), body.unwrap_or_default());
             return Ok(());
@@ -235,7 +235,7 @@ impl Context {
     async fn probe(&self, request: Option<Vec<u8>>) -> Probed {
         let (Context { runtime, telemetry, sources, .. }, mut answer) = (self, None);
         let now = runtime.now();
-        if let Some((lookup, source)) = request.and_then(|request| sources(runtime, &request)) {
+        if let Some((lookup, source)) = request.and_then(|request| sources(&request)) {
             let lookup = Lookup { timeout: Probe::TIMEOUT, ..lookup };
             let result = send(runtime, telemetry, &lookup, &*source, Ask::Alone, "probe").await;
             answer = Some((result.map(|it| it.origin_status).map_err(|it| it.cause), runtime.now() - now));

@@ -152,7 +152,10 @@ pub(super) fn sources(machine: &Rc<Machine>, seed: u64) -> Sources {
         let isolate = headers.get(ISOLATE)?.parse().ok()?;
         headers.remove(ISOLATE);
         let request = Rc::new(Request { method: "GET".into(), url, headers, ..Request::default() });
-        Some(Rc::new(Exchange { machine: machine.clone(), isolate, request }) as Rc<dyn Forward>)
+        Some((
+            machine.clone() as Runtime,
+            Rc::new(Exchange { machine: machine.clone(), isolate, request }) as Rc<dyn Forward>,
+        ))
     })
 }
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     http::{Forward, Plain},
-    model::Fields,
+    model::{Fields, Url},
     platform::Body,
     protocol::{Call, Hold},
     shield::{Object, ObjectMemory, SHARD_BYTES, Sources},
@@ -36,8 +36,7 @@ impl Shield {
     pub fn new(state: JsValue, env: &JsValue) -> Shield {
         let storage = Rc::new(Sqlite::new(js::property(&state, "storage").unchecked_into()));
         let (instance, context): (_, js::Context) = (Instance::of(env), state.unchecked_into());
-        let runtime =
-            Rc::new(Workerd { bindings: instance.bindings.clone(), context: context.clone(), site: None });
+        let runtime = Workerd::start(&instance.bindings, (&context, &context), None);
         let (settings, memory) = (instance.cache.settings.clone(), MEMORY.with(Rc::clone));
         let sources = sources(instance, context.clone());
         Shield {
@@ -73,21 +72,20 @@ impl Shield {
 
 /// The object's way to the origin, which is that of a Worker with the same `env`.
 fn sources(instance: Rc<Instance>, context: js::Context) -> Sources {
-    let Ok(proxy) = instance.origin.clone() else { return Box::new(|_, _| None) };
+    let Ok(proxy) = instance.origin.clone() else { return Box::new(|_| None) };
     proxy.sources(move |Plain { url, headers, post }| {
         let mut fields = js::Headers::new();
         headers.iter().for_each(|(name, value)| Fields::append(&mut fields, name, value));
-        let view = View::new(js::Request::new(&url, &js::object(&[("headers", &fields)])).ok()?);
+        let request = js::Request::new(&url, &js::object(&[("headers", &fields)])).ok()?;
+        // With a site, an assembler has its own data centre's copies of the slices.
+        let runtime = Workerd::start(&instance.bindings, (&context, &request), Some(Url::split(&url).origin));
+        let view = View::new(request);
         if let Some(post) = post {
             view.post.get_or_init(|| post);
         }
-        Some(Rc::new(Client {
-            view,
-            instance: instance.clone(),
-            context: context.clone(),
-            handler: None,
-            is_middleware: false,
-        }) as Rc<dyn Forward>)
+        let (instance, context) = (instance.clone(), context.clone());
+        let client = Client { view, instance, context, handler: None, is_middleware: false };
+        Some((runtime, Rc::new(client) as Rc<dyn Forward>))
     })
 }
 

@@ -3,7 +3,7 @@
 use super::{bytes, js, request::Cancel, tally::Tally};
 use crate::{
     model::{Fields, Region},
-    platform::{Blob, Body, Fault, PIECE, Platform, Store, Task},
+    platform::{Blob, Body, Fault, PIECE, Platform, Runtime, Store, Task},
     policy::{Span, Time},
 };
 use js_sys::futures::JsFuture;
@@ -75,10 +75,12 @@ impl Bindings {
 }
 
 pub(super) struct Workerd {
-    pub(super) bindings: Rc<Bindings>,
-    pub(super) context: js::Context,
+    bindings: Rc<Bindings>,
+    context: js::Context,
+    /// What stands for the request in a [`Tally`]. An object has one `context` for all of its requests.
+    request: JsValue,
     /// The scheme and host under which the Cache API is used, if it is.
-    pub(super) site: Option<String>,
+    site: Option<String>,
 }
 
 pub(super) fn now() -> Time {
@@ -122,10 +124,19 @@ impl Drop for Timer {
 }
 
 impl Workerd {
+    pub(super) fn start(
+        bindings: &Rc<Bindings>,
+        (context, request): (&JsValue, &JsValue),
+        site: Option<&str>,
+    ) -> Runtime {
+        let (context, request) = (context.clone().unchecked_into(), request.clone());
+        Rc::new(Workerd { bindings: bindings.clone(), context, request, site: site.map(str::to_owned) })
+    }
+
     /// Opens the Cache API, and gives the URL that stands for `key`.
     fn cache(&self, key: &str) -> impl Future<Output = js::Thrown<(js::Cache, String)>> + use<> {
         let url = format!("{}/_herdgate/cache/{key}", self.site.as_deref().unwrap_or_default());
-        CACHE_CALLS.with(|calls| calls.add(&self.context, 1.0));
+        CACHE_CALLS.with(|calls| calls.add(&self.request, 1.0));
         let opening = js::open_cache(self.bindings.cache_name());
         async { Ok((js::settled(opening).await?, url)) }
     }
@@ -191,7 +202,7 @@ impl Platform for Workerd {
 
     fn has_spent(&self, store: Store) -> bool {
         store == Store::DataCentre
-            && CACHE_CALLS.with(|calls| calls.of(&self.context)) >= CACHE_CALLS_PER_REQUEST
+            && CACHE_CALLS.with(|calls| calls.of(&self.request)) >= CACHE_CALLS_PER_REQUEST
     }
 
     fn get(&self, store: Store, key: &str) -> Task<'static, Result<Option<Body>, Fault>> {

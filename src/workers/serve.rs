@@ -68,8 +68,7 @@ pub(super) fn serve(
 
 /// The platform for one request. The Cache API needs a `site`, which the rehearsal's request does not have.
 pub(super) fn runtime(instance: &Instance, context: &JsValue, site: Option<&str>) -> Runtime {
-    let (bindings, context) = (instance.bindings.clone(), context.clone().unchecked_into());
-    Rc::new(Workerd { bindings, context, site: site.filter(|site| !site.is_empty()).map(str::to_owned) })
+    Workerd::start(&instance.bindings, (context, context), site.filter(|site| !site.is_empty()))
 }
 
 async fn answer(

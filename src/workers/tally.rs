@@ -3,7 +3,7 @@
 use js_sys::WeakMap;
 use wasm_bindgen::prelude::*;
 
-/// Counts by a request's `ExecutionContext`, which is all that the calls of one request have in common.
+/// Counts by an object that all the calls of one request have in common, such as its `ExecutionContext`.
 #[derive(Default)]
 pub(super) struct Tally(WeakMap);
 

@@ -40,6 +40,17 @@ test("ranges, HEAD and a later download come from the same slices, and then from
   assert.deepEqual([page.calls.length, (await rig.counts()).byPath["/acquire"]], [7, undefined]);
 });
 
+test("an assembler reads its data centre's slices for every download, not only its first", async (t) => {
+  const own = await useRig({ patient: true, settings: { max_object: 1000, beta: 0 } }, t);
+  const page = own.origin.page(serveFile({ body: Buffer.alloc(8000) }));
+  await visit(own, page.path);
+  await own.resetCounts();
+  // One of the 64 assemblers then gets three, which together take more calls to the Cache API than one request may make.
+  for (let i = 0; i < 129; i++) await own.fetch(page.path);
+  const { byPath } = await own.counts();
+  assert.deepEqual([byPath["/assemble"], byPath["/acquire"]], [129, undefined]);
+});
+
 test("a cold seek is answered from the one fetch that also finds the file, with a session or not", async () => {
   for (const headers of [{}, { cookie: "sid=1" }]) {
     const page = rig.origin.page(serveFile({ body, headers: { "cache-control": "public, max-age=600" } }));
@@ -119,13 +130,16 @@ test("a slice that breaks off is never followed by the next", async () => {
   assert.ok(!reply.complete && reply.body.equals(body.subarray(0, reply.body.length)));
 });
 
-test("a long download from across the world costs its isolate twelve slices, and an object in its region the rest", async (t) => {
+test("a long download from across the world costs its isolate two slices, and an object in its region the rest", async (t) => {
   const far = await useRig({ isolates: 2, regions: ["oc", "weur"], originRegion: "enam", distance: 10, settings: { ...settings, shield: { location: "enam" } } }, t);
   const long = randomBytes(30 * SLICE + 77);
   const page = far.origin.page(serveFile({ body: long }));
   assert.ok((await visit(far, page.path)).body.equals(long));
   const assemblers = Object.entries((await far.objects()).regions).filter(([name]) => name.startsWith("assembler/"));
   assert.deepEqual([assemblers.map(([, region]) => region), (await far.counts()).byPath["/assemble"]], [["oc"], 1]);
+  const { calls } = await far.isolates[0].control("report");
+  const acquired = Object.entries(calls).reduce((sum, [call, n]) => sum + (call.includes("/acquire") ? n : 0), 0);
+  assert.equal(acquired, 3, "the head and two slices");
   const resumed = await visit(far, page.path, { headers: { range: `bytes=${SLICE + 9}-${29 * SLICE}` } }, 1);
   assert.ok(resumed.body.equals(long.subarray(SLICE + 9, 29 * SLICE + 1)));
   assert.deepEqual([page.calls.length, new Set(ranges(page)).size], [32, 31]);
@@ -180,6 +194,7 @@ test("a service binding's file is sliced, keeps its length, and goes on through 
   const page = bound.origin.page(serveFile({ body }));
   for (const reply of await bound.burst(4, page.path)) assert.ok(reply.body.equals(body) && reply.headers["content-length"]);
   assert.equal(page.calls.length, 7);
+  await bound.resetCounts();
   const long = randomBytes(20 * SLICE);
   const release = bound.origin.page(serveFile({ body: long }));
   for (const reply of await bound.burst(2, release.path)) assert.ok(reply.body.equals(long));

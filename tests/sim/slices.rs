@@ -12,6 +12,7 @@ use herdgate::{
     sim::{Config, Health, Piece, Received, Request, Server, Trouble, World, page_tag, page_url},
 };
 use site::{FILES, LENGTH, SLICE, Site, config, edition, holds, range_of};
+use std::rc::Rc;
 #[cfg(target_arch = "wasm32")]
 use wasm_bindgen_test::wasm_bindgen_test as test;
 
@@ -179,11 +180,15 @@ fn revalidating_costs_one_request() {
 fn a_file_that_changes_midway_breaks_off_and_the_next_client_gets_the_new_one() {
     for request in [Request::page(0), Request::page(0).with("cookie", "sid=1")] {
         let (mut world, site) = Site::start(config());
-        let slow = world.request(0, Request { pace: Span(500), ..request });
-        world.run(Span::secs(1));
-        site.edition.set(2);
-        let broken = world.wait(slow).expect("an answer");
-        assert_eq!(broken.body.err().as_deref(), Some("the origin has changed the file"));
+        let weak = Rc::downgrade(&site);
+        site.amend(move |_, page| {
+            if page.headers.value("content-range").is_some_and(|it| it.contains(&format!(" {}-", 3 * SLICE)))
+            {
+                weak.upgrade().expect("the site").edition.set(2);
+            }
+        });
+        let broken = send(&mut world, 0, Request { pace: Span(500), ..request });
+        assert!(broken.body.is_err_and(|why| why.ends_with("the origin has changed the file")));
         assert!(broken.before_the_break == site::bytes(1, 0..4 * SLICE));
         assert_eq!(download(&mut world, 0), 2);
         world.run(PAST_LAG);
@@ -194,8 +199,9 @@ fn a_file_that_changes_midway_breaks_off_and_the_next_client_gets_the_new_one() 
 #[test]
 fn a_download_asks_only_once_more_for_a_file_whose_length_has_changed() {
     let (mut world, site) = Site::start(config());
-    assert!(holds(&send(&mut world, 0, range_of(0..6 * SLICE)), 0..6 * SLICE));
-    site.length.set(LENGTH + 1);
+    site.length.set(3 * SLICE);
+    assert!(holds(&send(&mut world, 0, range_of(0..2 * SLICE)), 0..2 * SLICE));
+    site.length.set(3 * SLICE + 1);
     let before = site.count(206);
     assert!(send(&mut world, 0, Request::page(0)).body.is_err());
     assert_eq!(site.count(206) - before, 2, "the last slice, and then the rest");
@@ -307,6 +313,9 @@ fn a_date_is_a_validator_once_it_is_in_the_past() {
 fn each_variant_and_each_user_has_slices_of_their_own() {
     for header in ["accept-language", "authorization", "cookie"] {
         let (mut world, site) = Site::start(config());
+        // A request with a credential reads no more slices than these.
+        let length = if header == "accept-language" { LENGTH } else { 3 * SLICE };
+        site.length.set(length);
         site.amend(move |fetch, page| {
             // The validator is the same for both, as a date would be.
             let edition: u8 =
@@ -322,10 +331,10 @@ fn each_variant_and_each_user_has_slices_of_their_own() {
         });
         for reader in [2, 4, 2, 4] {
             let received = send(&mut world, 0, Request::page(0).with(header, &format!("a={reader}")));
-            assert!(edition(&received.headers) == 1 ^ reader && holds(&received, 0..LENGTH), "{header}");
+            assert!(edition(&received.headers) == 1 ^ reader && holds(&received, 0..length), "{header}");
             world.run(Span::secs(1));
         }
-        assert_eq!(site.count(206), 14, "{header}");
+        assert_eq!(site.count(206), 2 * length.div_ceil(SLICE), "{header}");
     }
 }
 
@@ -334,7 +343,7 @@ fn a_long_download_goes_on_through_an_assembler_and_then_from_the_origin() {
     // No assembler can take over with no shield, or for a request whose credential must not cross it.
     let (guest, member) = (Request::page(0), Request::page(0).with("authorization", "a"));
     for (shield, request, slices, assemblers) in
-        [(true, guest.clone(), 12 + 256, 1), (false, guest, 12, 0), (true, member, 12, 0)]
+        [(true, guest.clone(), 2 + 256, 1), (false, guest, 3, 0), (true, member, 3, 0)]
     {
         let mut config = Config { shield, ..config() };
         config.settings.max_object = 1000;

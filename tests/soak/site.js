@@ -27,7 +27,7 @@ export const SECTIONS = {
   large: { pages: 12, size: [MiB, 8 * MiB], ttl: 600 },
   huge: { pages: 40, size: [8 * MiB + 1, 12 * MiB], ttl: 600 },
   /** Served by ranges, so that an even one is kept in slices. It changes when it is purged. */
-  file: { pages: 6, size: [8 * MiB + 1, 12 * MiB], ttl: 30 },
+  file: { pages: 6, size: [8 * MiB + 1, 20 * MiB], ttl: 30 },
   drip: { pages: Infinity, size: [20 * KiB, 600 * KiB], ttl: 600 },
   broken: { pages: Infinity, size: [20 * KiB, 200 * KiB], ttl: 600 },
   missing: { pages: 20, size: [200, 300], ttl: 60, status: 404 },

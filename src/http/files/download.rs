@@ -21,8 +21,8 @@ use std::{cell::Cell, collections::VecDeque, ops::Range, rc::Rc};
 const SLICE: usize = 4 << 20;
 /// The most slices that are open ahead. With the one in use, they leave two of a request's six connections free.
 const AHEAD: usize = 3;
-/// How many slices an isolate reads before it asks an assembler.
-const BEFORE_ASSEMBLER: usize = 12;
+/// How many streams an isolate joins for one download. Each takes about 2 ms of CPU, and the last may be an assembler's.
+const ISOLATE_SHARE: usize = 3;
 /// The Free plan allows a request 1,000 calls to objects, and a slice takes up to three.
 const SLICES: usize = 256;
 /// It also allows 50 fetches and calls to the Cache API, and the cache makes up to 16 of the latter.
@@ -72,8 +72,8 @@ pub(super) struct Download {
     depth: usize,
     slices_read: usize,
     most_slices: usize,
-    /// Whether a shard has fetched any of those itself.
-    objects_reach: Rc<Cell<bool>>,
+    /// Whether a shard has fetched any of those itself, once one has come.
+    objects_reach: Rc<Cell<Option<bool>>>,
     retries: u32,
 }
 
@@ -89,7 +89,7 @@ impl Download {
         Download {
             cache: cache.clone(),
             shared,
-            most_slices: if suits_objects { SLICES } else { BEFORE_ASSEMBLER },
+            most_slices: if suits_objects { SLICES } else { ISOLATE_SHARE },
             // The first slice may be all that a player wants.
             depth: usize::from(client.is_in_object || client.request.header("range").is_none()),
             client,
@@ -119,18 +119,21 @@ impl Download {
         Ok(())
     }
 
-    /// Asks for what follows `position`, unless nothing does or the request has no calls to spare.
+    /// Asks for what follows `position`, unless nothing does, the request has no calls to spare, or it is too soon to
+    /// know whom to ask.
     fn ask(&mut self, position: usize) -> Option<Asked> {
-        (position < self.wanted.range.end)
-            .then(|| self.ask_assembler(position).or_else(|| self.ask_slice(position)))?
+        let left = self.wanted.range.end.checked_sub(position).filter(|left| *left > 0)?;
+        let is_for_assembler = !self.client.is_in_object
+            && self.slices_read + 1 >= ISOLATE_SHARE
+            && left > slice_size(&self.client.settings);
+        // An assembler has no isolate to fall back on, so an object must first be shown to reach the origin.
+        let assembled = (is_for_assembler && self.objects_reach.get()?).then(|| self.ask_assembler(position));
+        assembled.flatten().or_else(|| self.ask_slice(position))
     }
 
-    /// An assembler has no isolate to fall back on, so it is asked only once an object has been shown to reach the origin.
     fn ask_assembler(&self, position: usize) -> Option<Asked> {
-        let is_due =
-            !self.client.is_in_object && self.slices_read >= BEFORE_ASSEMBLER && self.objects_reach.get();
         let range = position..self.wanted.range.end;
-        let request = Assemble(is_due.then(|| self.shared.portable_with(Some(&self.part(&range))))??);
+        let request = Assemble(self.shared.portable_with(Some(&self.part(&range)))?);
         let (cache, runtime) = (self.cache.clone(), self.client.runtime.clone());
         let assembler = Name::assembler(cache.region(&runtime), cache.flights.unique());
         Some(self.spawn(
@@ -159,7 +162,7 @@ impl Download {
             range,
             Box::pin(async move {
                 let slice = content_of(cache.read(&runtime, lookup, source).await);
-                objects_reach.update(|known| known || slice.as_ref().is_ok_and(is_from_a_shard));
+                objects_reach.update(|known| known.max(Some(slice.as_ref().is_ok_and(is_from_a_shard))));
                 Some(slice.map(|slice| slice.body))
             }),
         ))
@@ -191,7 +194,7 @@ impl Download {
                     return Err(setback);
                 }
                 // One more slice is read here, and then another assembler is tried.
-                None => self.objects_reach.set(false),
+                None => self.objects_reach.set(Some(false)),
             }
         };
         let has_enough = self.ahead.iter().all(|further| further.body.is_given());

@@ -102,7 +102,7 @@ impl Shard {
         let Context { runtime, sources, .. } = &*self.context;
         let request = ask.request.as_ref().filter(|_| self.fetching.get() < CONNECTIONS)?;
         let reach = |origin: &String| self.reach.borrow().get(origin).copied();
-        sources(runtime, request).filter(|(lookup, source)| {
+        sources(request).filter(|(lookup, source)| {
             lookup.variant(&**source, Vec::new()).address.base == ask.address.base
                 && !matches!(reach(&lookup.rule.origin.name), Some(Reach::LendsUntil(until)) if runtime.now() < until)
         })

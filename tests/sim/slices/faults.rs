@@ -37,7 +37,7 @@ fn run(seed: u64) -> (usize, usize) {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut config =
         Config { seed, isolates: 6, regions: random.u32(1..3), shield: seed % 8 != 7, ..config() };
-    // One run in four stores the bodies whole, and another has so many slices that assemblers take over.
+    // One run in four stores the bodies whole, and another has four times the slices.
     config.settings.max_object = [SLICE, SLICE / 4, 2 << 20, SLICE][seed as usize % 4];
     config.server.ttl = Span::secs(random.i64(2..20));
     let (mut world, site) = Site::start(config);
