@@ -19,6 +19,7 @@ const CONTENDERS = {
   "floor that looks for credentials": { worker: "floor", vars: { BODY: "bytes", LOOKS: true } },
   forward: { worker: "forward" },
   gateway: { worker: "gateway" },
+  store: { worker: "store", options: { shield: true, objects: { STORE: "Store" } } },
   ocache: { worker: "ocache" },
   "ocache + SWR": { worker: "ocache", stale: true },
   "ocache, tuned for the shop": { worker: "ocache", stale: true, vars: { SHOP: true } },
@@ -43,8 +44,8 @@ export async function start(name, { ttl = 3600, ...given }) {
   if (!worker) return startRig({ ...rigOptions, ...options });
   const bundle = join(targetDir, "bench", worker, "worker.js");
   const entryPoints = [join(root, "bench/workers", `${worker}.js`)];
-  await build({ entryPoints, outfile: bundle, bundle: true, format: "esm", conditions: ["workerd", "worker"] });
-  return startRig({ ...rigOptions, bundle, shield: false, vars: { TTL: ttl, STALE: stale ? 3600 : 0, ...vars } });
+  await build({ entryPoints, outfile: bundle, bundle: true, format: "esm", conditions: ["workerd", "worker"], external: ["cloudflare:*"] });
+  return startRig({ ...rigOptions, bundle, shield: false, ...options, vars: { TTL: ttl, STALE: stale ? 3600 : 0, ...vars } });
 }
 
 /**

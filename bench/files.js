@@ -57,11 +57,12 @@ function seeks(name) {
 /** @returns {Promise<import("./report.js").Table[]>} */
 export async function files() {
   /** @type {(string | number)[][]} */
-  const rows = [["Origin", "Forwarding, MB/s", "Herdgate, cold", "Herdgate, from the shards"]];
+  const rows = [["Origin", "Forwarding, MB/s", "Herdgate, cold", "From the shards", "Bare store, cold", "Stored"]];
   for (const [label, origin] of Object.entries(ORIGINS)) {
     say(`files: ${label}`);
-    const [[forward], ours] = [await speeds("forward", origin, 1), await speeds("Herdgate", origin, 2)];
-    rows.push([label, forward, ...ours.map((speed) => percent(speed / forward))]);
+    const [forward] = await speeds("forward", origin, 1);
+    const others = [...(await speeds("Herdgate", origin, 2)), ...(await speeds("store", origin, 2))];
+    rows.push([label, forward, ...others.map((speed) => percent(speed / forward))]);
   }
   const heading = ["Milliseconds for 1,000 cold bytes", "A small file", "Near the end of 50 MB", "Of 500 MB"];
   return [{ name: "files", rows }, { name: "seeks", rows: [heading, await seeks("forward"), await seeks("Herdgate")] }];
