@@ -58,24 +58,28 @@ struct Inflow {
     stream: Option<js::Stream>,
     reader: Option<js::Reader>,
     /// Whether it is from the network. Left to itself, such a stream gives a few kilobytes at a time, and each
-    /// chunk costs a round of promises for every client, so it is read into `scratch`.
+    /// chunk costs a round of promises for every client, so it is read into a buffer of our own.
     fetched: bool,
+    /// The buffer that the last read left, if it did not fill it.
     scratch: Option<Uint8Array>,
+    /// The size of the next new one.
+    buffer_bytes: u32,
 }
 
-const SCRATCH_BYTES: u32 = 64 << 10;
+const FIRST_BUFFER_BYTES: u32 = 64 << 10;
 
 impl Inflow {
     async fn read(&mut self) -> Thrown<Option<Blob>> {
         if let Some(stream) = self.stream.as_ref().filter(|_| self.reader.is_none()) {
-            self.scratch = self.fetched.then(|| Uint8Array::new_with_length(SCRATCH_BYTES));
-            self.reader = Some(match self.scratch {
-                Some(_) => stream.get_reader_with(&js::object(&[("mode", &"byob".into())]))?,
-                None => stream.get_reader()?,
+            self.reader = Some(match self.fetched {
+                true => stream.get_reader_with(&js::object(&[("mode", &"byob".into())]))?,
+                false => stream.get_reader()?,
             });
         }
         let Some(reader) = &self.reader else { return Ok(None) };
-        let read = self.scratch.as_ref().map_or_else(|| reader.read(), |scratch| reader.read_into(scratch));
+        let mut buffer =
+            || self.scratch.take().unwrap_or_else(|| Uint8Array::new_with_length(self.buffer_bytes));
+        let read = if self.fetched { reader.read_into(&buffer()) } else { reader.read() };
         let read: JsValue = js::settled(read).await?;
         if js::property(&read, "done").is_truthy() {
             (self.stream, self.reader) = (None, None);
@@ -84,14 +88,14 @@ impl Inflow {
         let chunk: Uint8Array = js::property(&read, "value")
             .dyn_into()
             .map_err(|_| "a body's stream gave something other than bytes")?;
-        if let Some(scratch) = &mut self.scratch {
+        if self.fetched {
             // A read that fills its buffer shows a large body, which is then read in larger pieces and with no copy.
             if chunk.length() == chunk.buffer().byte_length() {
-                *scratch = Uint8Array::new_with_length(PIECE as u32);
+                self.buffer_bytes = PIECE as u32;
                 return Ok(Some(blob(chunk)));
             }
             // A read detaches the buffer that it is given, and returns it under the chunk.
-            *scratch = Uint8Array::new(&chunk.buffer());
+            self.scratch = Some(Uint8Array::new(&chunk.buffer()));
         }
         // A script may write into its buffer again, too.
         Ok(Some(blob(Uint8Array::new(&chunk))))
@@ -99,6 +103,7 @@ impl Inflow {
 
     /// Has the runtime send the rest to `sink`.
     async fn pipe(&mut self, sink: &js::Sink) -> Thrown<()> {
+        self.scratch = None;
         self.reader.take().map_or(Ok(()), |reader| reader.release_lock())?;
         let Some(stream) = &self.stream else { return Ok(()) };
         let options = js::object(&[("preventClose", &JsValue::TRUE), ("preventAbort", &JsValue::TRUE)]);
@@ -138,7 +143,14 @@ pub(super) fn fetched_body(stream: Option<js::Stream>) -> Body {
 
 fn inflow(stream: Option<js::Stream>, fetched: bool) -> Body {
     stream.map_or_else(Body::default, |stream| {
-        Body::Stream(Box::new(Inflow { stream: Some(stream), reader: None, fetched, scratch: None }))
+        let buffer_bytes = FIRST_BUFFER_BYTES;
+        Body::Stream(Box::new(Inflow {
+            stream: Some(stream),
+            reader: None,
+            fetched,
+            scratch: None,
+            buffer_bytes,
+        }))
     })
 }
 

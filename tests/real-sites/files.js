@@ -144,6 +144,21 @@ test("40 stored bodies of 7 MiB go to slow clients at once in under 100 MiB, fro
   }
 });
 
+test("100 stalled downloads of one file hold under 100 MiB, with every object in one isolate", async (t) => {
+  const fleet = await startFleet({ gateway: false, patient: true });
+  t.after(fleet.close);
+  const page = fleet.rig.origin.page(serveFile({ body: release }));
+  for (const _ of ["cold", "copied", "copied whole"]) await download(fleet.rig.at(0), page.path).then(() => fleet.rig.settle());
+  await fleet.rig.resetCounts();
+  const clients = Array.from({ length: 100 }, () => fleet.rig.at(0).open(page.path, { paused: true, headers: { range: "bytes=4000000-" } }));
+  await until(async () => (await fleet.rig.counts()).byPath["/assemble"] === 100, "the assemblers", 30_000);
+  let peak = 0;
+  for (let i = 0; i < 10; i++) for (const gauge of fleet.gauges) peak = Math.max(peak, (await gauge.memory()).total);
+  clients.forEach((client) => client.reset());
+  t.diagnostic(`${Math.round(peak / MiB)} MiB`);
+  assert.ok(peak < 100 * MiB);
+});
+
 test("a client that reads nothing of a shared 24 MiB body with no length holds up nobody, and gets all of it later", async (t) => {
   const fleet = await useRig({}, t);
   const body = release.subarray(0, 24 * MiB);
