@@ -12,6 +12,9 @@ use std::{cell::RefCell, rc::Rc};
 
 /// An object that has been silent for this long is hung.
 const SILENCE: Span = Span(HEARTBEAT.0 + 1_500);
+/// The same for a shard of slices. Its answer may queue behind a crowd's megabytes, and each caller that gave up on it
+/// would ask the origin for megabytes more.
+const SLICE_SILENCE: Span = Span::secs(15);
 /// How long an object counts as down after it failed.
 const REST: Span = Span::secs(10);
 
@@ -57,10 +60,18 @@ impl Client {
         if !pinged && (until - REST.times(0.5)..until).contains(&now) {
             self.health
                 .borrow_mut()
-                .insert(name, Health::Down { until: until.max(now + SILENCE), pinged: true });
+                .insert(name, Health::Down { until: until.max(now + self.silence(name)), pinged: true });
             self.tell(runtime, name, Ping);
         }
         now >= until
+    }
+
+    fn silence(&self, name: Name) -> Span {
+        if !name.has_slices(&self.settings) {
+            return SILENCE;
+        }
+        // The shard must be found down before the fill itself times out.
+        self.settings.origins.iter().map(|origin| origin.timeout).fold(SLICE_SILENCE, Span::min).max(SILENCE)
     }
 
     /// Sends `request` in the background, and ignores the reply.
@@ -134,15 +145,16 @@ impl Client {
         self.telemetry.count(&["object_calls", label]);
         let hint = name.hint(&self.settings).map(Region::name);
         let (sent, mut call) = (runtime.now(), runtime.call(&name.to_string(), hint, label, message));
-        let mut reply = within(&**runtime, SILENCE, &mut call).await;
+        let silence = self.silence(name);
+        let mut reply = within(&**runtime, silence, &mut call).await;
         // An object that answers others is busy, not hung. One that only stands in for another is not worth the wait.
         if reply.is_none()
             && !matches!(name, Name::Relay(_) | Name::Replica(..))
             && matches!(self.health.borrow().get(&name), Some(Health::Answered(at)) if *at > sent)
         {
-            reply = within(&**runtime, SILENCE, &mut call).await;
+            reply = within(&**runtime, silence, &mut call).await;
         }
-        let (head, body) = wire::read(runtime, reply.ok_or_else(Fault::silence)??, SILENCE).await?;
+        let (head, body) = wire::read(runtime, reply.ok_or_else(Fault::silence)??, silence).await?;
         let ((counts, top, error), reply) = wire::split::<Preamble>(&head)?;
         self.telemetry.absorb(counts);
         self.telemetry.with_top(|own| own.merge(top));

@@ -53,6 +53,11 @@ impl Name {
         Name::Shard(location(origin), settings.shards + slice.bucket(settings.shards.max(SLICE_SHARDS)))
     }
 
+    /// Whether it is such a shard.
+    pub fn has_slices(self, settings: &Settings) -> bool {
+        matches!(self, Name::Shard(_, shard) if shard >= settings.shards)
+    }
+
     /// An assembler in `region`, chosen by the number `random`.
     pub fn assembler(region: Option<Region>, random: u64) -> Name {
         Name::Assembler(region, (random % ASSEMBLERS) as u32)

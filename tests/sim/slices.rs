@@ -9,7 +9,8 @@ use herdgate::{
     model::{Fields, Mark, Tier, Trace},
     policy::Span,
     protocol::Name,
-    sim::{Config, Health, Piece, Received, Request, Server, Trouble, World, page_tag, page_url},
+    settings::Settings,
+    sim::{Config, Health, Network, Piece, Received, Request, Server, Trouble, World, page_tag, page_url},
 };
 use site::{FILES, LENGTH, SLICE, Site, config, edition, holds, range_of};
 use std::rc::Rc;
@@ -377,6 +378,28 @@ fn a_change_that_an_assembler_finds_breaks_the_download_off_too() {
     world.run(PAST_LAG);
     let next = send(&mut world, 0, Request::page(0));
     assert!(edition(&next.headers) == 2 && holds(&next, 0..24 * SLICE));
+}
+
+#[test]
+fn slices_that_are_slow_to_come_from_their_shards_are_not_fetched_again() {
+    let (mut world, site) = Site::start(Config { cache_api: false, ..config() });
+    download(&mut world, 0);
+    world.inject(Trouble::Network(Network { loss: 0.0, delay: Span::secs(4) }));
+    for _ in 0..3 {
+        download(&mut world, 0);
+    }
+    assert_eq!(site.count(206), 7);
+}
+
+#[test]
+fn a_download_goes_round_shards_that_hang_whatever_the_time_out() {
+    for seconds in [4, 25] {
+        let json = format!(r#"{{"max_object": {SLICE}, "origin": {{"timeout": {seconds}}}}}"#);
+        let (mut world, _) =
+            Site::start(Config { settings: Settings::from_json(&json).expect("good settings"), ..config() });
+        (8..16).for_each(|shard| world.inject(Trouble::Object(Name::Shard(None, shard), Health::Hanging)));
+        download(&mut world, 0);
+    }
 }
 
 #[test]
