@@ -1,7 +1,9 @@
-// How fast a large file downloads, beside a Worker that only forwards.
+// How fast a large file downloads, beside a Worker that only forwards, and how much CPU that takes.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import { say } from "../scripts/lib/process.js";
 import { using } from "./contenders.js";
+import { cpuDuring } from "./profile.js";
 import { median, percent } from "./report.js";
 
 const { download, serveFile } = await import(String(new URL("../tests/rig/files.js", import.meta.url)));
@@ -54,6 +56,22 @@ function seeks(name) {
   });
 }
 
+/**
+ * The isolate's median CPU for a file's first download, for its second, which copies it to the data centre, and for its third.
+ * @param {number} size
+ */
+function cpu(size) {
+  return using("Herdgate", { bare: true, inspect: true }, async (rig) => {
+    rig.origin.on("/*", serveFile({ body: Buffer.alloc(size, "herdgate") }));
+    const times = Array.from({ length: 3 }, () => /** @type {number[]} */ ([]));
+    for (let run = 0; run < 7; run++) {
+      // A copy goes on after the response.
+      for (const each of times) each.push(await cpuDuring(rig, () => download(rig.at(0), `/${run}`).then(() => sleep(300))));
+    }
+    return [`${size / 1e6} MB`, ...times.map(median)];
+  });
+}
+
 /** @returns {Promise<import("./report.js").Table[]>} */
 export async function files() {
   /** @type {(string | number)[][]} */
@@ -65,5 +83,9 @@ export async function files() {
     rows.push([label, forward, ...others.map((speed) => percent(speed / forward))]);
   }
   const heading = ["Milliseconds for 1,000 cold bytes", "A small file", "Near the end of 50 MB", "Of 500 MB"];
-  return [{ name: "files", rows }, { name: "seeks", rows: [heading, await seeks("forward"), await seeks("Herdgate")] }];
+  return [
+    { name: "files", rows },
+    { name: "seeks", rows: [heading, await seeks("forward"), await seeks("Herdgate")] },
+    { name: "download-cpu", rows: [["The isolate's milliseconds of CPU, by V8's profiler", "Cold", "From the shards", "From the data centre"], await cpu(SIZE), await cpu(4 * SIZE)] },
+  ];
 }
