@@ -223,6 +223,19 @@ impl Cache {
         Ok(())
     }
 
+    /// The number of the last purge in this isolate's copy.
+    pub(crate) fn last_purge(&self) -> u64 {
+        self.purges.span().1
+    }
+
+    /// Brings the copy as far as another's, which goes up to the purge `number`, unless that cannot be done now.
+    pub(crate) async fn sync_purges_through(self: &Rc<Self>, runtime: &Runtime, number: u64) -> Option<()> {
+        if self.last_purge() < number {
+            self.sync_purges(runtime).await.ok()?;
+        }
+        (self.last_purge() >= number).then_some(())
+    }
+
     fn apply(&self, news: Journal, as_of: Time) {
         let (purges, lag) = (&self.purges, self.settings.purge_lag);
         purges.merge(news);

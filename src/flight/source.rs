@@ -171,9 +171,9 @@ pub trait Source: Asker {
         None
     }
 
-    /// If it asks for a range of a large file: those bytes, from the file's slices.
-    fn assemble(&self) -> Option<Body> {
-        None
+    /// If it asks for a range of a large file: those bytes, from slices that no purge up to `journal` has touched.
+    fn assemble(&self, _journal: u64) -> Task<'_, Option<Body>> {
+        Box::pin(async { None })
     }
 }
 

@@ -271,7 +271,12 @@ pub struct ReadTop;
 
 /// To an assembler: send the range of a file that this request asks for. The reply says whether it follows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Assemble(pub Vec<u8>);
+pub struct Assemble {
+    /// The request.
+    pub request: Vec<u8>,
+    /// The last purge that the caller knows of.
+    pub journal: u64,
+}
 
 /// To any object, for the doctor: send this request to the origin, if there is one, and keep nothing of the answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -152,8 +152,8 @@ impl Object {
             return self.shard.peek(wire::decode(request)?, &Responder(outcome.clone(), PhantomData));
         }
         if IS_COMPLETE && label == Assemble::LABEL {
-            let Assemble(request) = wire::decode(request)?;
-            let body = (self.context.sources)(&request).and_then(|(_, source)| source.assemble());
+            let Assemble { request, journal } = wire::decode(request)?;
+            let body = async { (self.context.sources)(&request)?.1.assemble(journal).await }.await;
             Responder::<Assemble>(outcome.clone(), PhantomData)
                 .send(body.is_some(), body.unwrap_or_default());
             return Ok(());

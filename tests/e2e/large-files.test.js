@@ -156,6 +156,14 @@ test("a long download is still one fetch a slice if objects cannot reach the ori
   }
 });
 
+test("a download is whole if objects have lost their way to the origin since they stored its first slices", async (t) => {
+  const own = await useRig({ settings }, t);
+  const page = own.origin.page(serveFile({ body }));
+  await visit(own, page.path, { headers: { range: `bytes=0-${2 * SLICE - 1}` } });
+  await own.set({ objectFetch: "fail" });
+  assert.ok((await own.fetch(page.path)).body.equals(body));
+});
+
 test("a client that leaves ends its download, before an assembler has taken it over or after", async () => {
   for (const slices of [0, 20]) {
     const page = rig.origin.page(serveFile({ body: Buffer.alloc(200 * SLICE) }));

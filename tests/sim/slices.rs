@@ -236,6 +236,16 @@ fn slices_go_with_their_url_their_tags_and_a_write() {
 }
 
 #[test]
+fn a_purge_holds_at_once_for_all_of_a_download_through_the_isolate_that_took_it() {
+    let (mut world, site) = Site::start(config());
+    // Every assembler then has a copy of the journal that counts as recent.
+    crowd(&mut world, 300, |_| Request::page(0));
+    purge(&mut world, Mark::url(&page_url(0)), false);
+    download(&mut world, 0);
+    assert_eq!(site.count(206), 14);
+}
+
+#[test]
 fn a_soft_purge_asks_only_whether_the_file_has_changed() {
     let (mut world, site) = Site::start(config());
     download(&mut world, 0);

@@ -119,6 +119,12 @@ impl Download {
         Ok(())
     }
 
+    /// An assembler's answer, if it can open the first slice. If not, the isolate can still read on by itself.
+    pub(super) async fn take_over(mut self) -> Option<Body> {
+        self.current = Some(self.open_next().await.ok()?.into_chunks());
+        Some(Body::Stream(Box::new(self)))
+    }
+
     /// Asks for what follows `position`, unless nothing does, the request has no calls to spare, or it is too soon to
     /// know whom to ask.
     fn ask(&mut self, position: usize) -> Option<Asked> {
@@ -133,7 +139,8 @@ impl Download {
 
     fn ask_assembler(&self, position: usize) -> Option<Asked> {
         let range = position..self.wanted.range.end;
-        let request = Assemble(self.shared.portable_with(Some(&self.part(&range)))?);
+        let request = self.shared.portable_with(Some(&self.part(&range)))?;
+        let request = Assemble { request, journal: self.cache.last_purge() };
         let (cache, runtime) = (self.cache.clone(), self.client.runtime.clone());
         let assembler = Name::assembler(cache.region(&runtime), cache.flights.unique());
         Some(self.spawn(

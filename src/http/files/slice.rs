@@ -96,9 +96,11 @@ impl Source for SliceFetcher {
         self.fetcher.portable_with(Some(&self.slice))
     }
 
-    fn assemble(&self) -> Option<Body> {
-        let download = Download::new(&self.cache, self.fetcher.clone(), self.slice.clone());
-        Some(Body::Stream(Box::new(download)))
+    fn assemble(&self, journal: u64) -> Task<'_, Option<Body>> {
+        Box::pin(async move {
+            self.cache.sync_purges_through(&self.fetcher.runtime, journal).await?;
+            Download::new(&self.cache, self.fetcher.clone(), self.slice.clone()).take_over().await
+        })
     }
 
     fn fetch(&self, ask: Ask) -> Task<'_, Result<Answer, Failure>> {
