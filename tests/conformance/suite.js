@@ -54,6 +54,9 @@ async function startServer() {
   return server;
 }
 
+/** The number of each test's latest request, by the test's id. */
+const lastRequest = new Map();
+
 /**
  * The suite runs on the real clock. Runs these tests and returns those that a busy machine held up for so long that
  * their results, good or bad, say nothing.
@@ -61,12 +64,14 @@ async function startServer() {
 async function runOnce(list) {
   const delayed = [];
   const run = async (test) => {
-    const pauses = test.requests.filter((request) => "pause_after" in request).length;
-    const deadline = performance.now() + pauses * PAUSE_MS + SLACK_MS;
+    const start = performance.now();
     delete testResults[test.id];
     // A run writes its dates into the test.
     await makeCacheTest(structuredClone(test));
-    if (performance.now() > deadline) delayed.push(test);
+    // A test that fails ends at the request that failed.
+    const done = testResults[test.id] === true ? test.requests : test.requests.slice(0, lastRequest.get(test.id) - 1);
+    const pauses = done.filter((request) => "pause_after" in request).length;
+    if (performance.now() - start > pauses * PAUSE_MS + SLACK_MS) delayed.push(test);
   };
   for (let from = 0; from < list.length; from += BATCH) await Promise.all(list.slice(from, from + BATCH).map(run));
   return delayed;
@@ -77,7 +82,11 @@ export async function runSuite() {
   const server = await startServer();
   const rig = await startRig({ bare: true, upstream: `http://127.0.0.1:${server.address().port}` });
   try {
-    setFetch(inSuite("node-fetch"));
+    setFetch((url, init) => {
+      const headers = new Map(Array.isArray(init?.headers) ? init.headers : []);
+      lastRequest.set(headers.get("Test-ID"), Number(headers.get("Req-Num")));
+      return inSuite("node-fetch")(url, init);
+    });
     setBaseUrl(rig.isolates[0].url);
     let left = [...tests.values()];
     for (let round = 0; round < 5 && left.length > 0; round++) left = await runOnce(left);

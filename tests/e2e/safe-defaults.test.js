@@ -24,14 +24,16 @@ withAndWithoutShield({ settings, patient: true }, (rig) => {
 
   test("a rule's ttl covers 200, 203, 301 and 308; negative_ttl covers 404 and 410", async () => {
     const statuses = [200, 201, 203, 300, 301, 302, 307, 308, 400, 403, 404, 410];
-    for (const [folder, expected] of [["/ttl", [200, 203, 301, 308]], ["/negative", [404, 410]]]) {
+    const cachedUnder = async (folder) => {
       const cached = [];
       for (const status of statuses) {
         const page = rig.origin.page(versioned(undefined, { location: "/elsewhere" }, { status }), folder);
-        if ((await bodies(rig, page.path, TWICE))[1] === "v1") cached.push(status);
+        await rig.fetch(page.path);
+        if ((await rig.fetch(page.path)).text === "v1") cached.push(status);
       }
-      assert.deepEqual(cached, expected);
-    }
+      return cached;
+    };
+    assert.deepEqual([await cachedUnder("/ttl"), await cachedUnder("/negative")], [[200, 203, 301, 308], [404, 410]]);
   });
 
   test("the origin's own lifetime wins over a rule's ttl", async () => {

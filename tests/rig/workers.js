@@ -73,7 +73,7 @@ export function workers(options, upstream, kvUrl) {
         ? env
         : {
             ...env,
-            RIG: variable({ ...place, originRegion, distance, kv, objects, patient: patient && name !== OBJECTS }),
+            RIG: variable({ ...place, originRegion, distance, kv, objects, patient, isForObjects: name === OBJECTS }),
             RIG_KV: external(kvUrl),
           },
       exports: Object.fromEntries(

@@ -12,7 +12,9 @@ Date.now = () => (switches.frozenAt ?? realNow()) + switches.offset;
 /** Timer id to the real time at which it is `due`, and the `object` that set it. */
 const timers = new Map();
 wrap(globalThis, "setTimeout", (set, callback, asked = 0, ...args) => {
-  const ms = env.RIG.patient && asked >= 100 && asked <= 1000 ? asked * 10 : asked;
+  // An assembler reads the stores as an isolate does.
+  const isPatient = env.RIG.patient && (!env.RIG.isForObjects || currentObject()?.record.name.startsWith("assembler/"));
+  const ms = isPatient && asked >= 100 && asked <= 1000 ? asked * 10 : asked;
   const id = set(() => {
     timers.delete(id);
     if (!switches.dead) callback(...args);
