@@ -57,18 +57,19 @@ function seeks(name) {
 }
 
 /**
- * The isolate's median CPU for a file's first download, for its second, which copies it to the data centre, and for its third.
+ * The isolate's median CPU for the first download of a file, and for the second. The profiler samples by the wall clock,
+ * so the origin is slow enough to leave it a core.
  * @param {number} size
  */
 function cpu(size) {
   return using("Herdgate", { bare: true, inspect: true }, async (rig) => {
-    rig.origin.on("/*", serveFile({ body: Buffer.alloc(size, "herdgate") }));
-    const times = Array.from({ length: 3 }, () => /** @type {number[]} */ ([]));
-    for (let run = 0; run < 7; run++) {
-      // A copy goes on after the response.
+    rig.origin.on("/*", serveFile({ body: Buffer.alloc(size, "herdgate"), rate: 10e6 }));
+    const times = /** @type {number[][]} */ ([[], []]);
+    for (let run = 0; run < 9; run++) {
+      // A copy to the data centre goes on after the response.
       for (const each of times) each.push(await cpuDuring(rig, () => download(rig.at(0), `/${run}`).then(() => sleep(300))));
     }
-    return [`${size / 1e6} MB`, ...times.map(median)];
+    return times.map((each) => `${median(each).toFixed(1)} ms`);
   });
 }
 
@@ -82,10 +83,8 @@ export async function files() {
     const others = [...(await speeds("Herdgate", origin, 2)), ...(await speeds("store", origin, 2))];
     rows.push([label, forward, ...others.map((speed) => percent(speed / forward))]);
   }
+  const [small, large] = [await cpu(SIZE), await cpu(4 * SIZE)];
+  rows.push(["The isolate's CPU at 10 MB/s, for 50 MB and 200 MB", "", ...small.map((time, i) => `${time}, ${large[i]}`), "", ""]);
   const heading = ["Milliseconds for 1,000 cold bytes", "A small file", "Near the end of 50 MB", "Of 500 MB"];
-  return [
-    { name: "files", rows },
-    { name: "seeks", rows: [heading, await seeks("forward"), await seeks("Herdgate")] },
-    { name: "download-cpu", rows: [["The isolate's milliseconds of CPU, by V8's profiler", "Cold", "From the shards", "From the data centre"], await cpu(SIZE), await cpu(4 * SIZE)] },
-  ];
+  return [{ name: "files", rows }, { name: "seeks", rows: [heading, await seeks("forward"), await seeks("Herdgate")] }];
 }
