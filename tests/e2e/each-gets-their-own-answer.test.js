@@ -34,6 +34,18 @@ for (const [what, suffix, cookie] of [
   });
 }
 
+test("a guest's link that adds to a cart is repeated, and leaves them one session with one item", async () => {
+  const carts = new Map();
+  const page = rig.origin.page(({ n, headers }) => {
+    const session = headers.cookie?.match(/sid=(\d+)/)?.[1] ?? String(n);
+    carts.set(session, (carts.get(session) ?? 0) + 1);
+    return { status: 302, headers: { location: "/cart", "set-cookie": `sid=${session}` } };
+  });
+  const reply = await visit(rig, `${page.path}?add-to-cart=7`, { headers: { cookie: "theme=dark" } });
+  assert.deepEqual(page.calls.map((call) => call.headers.cookie), [undefined, "theme=dark"]);
+  assert.deepEqual([reply.headers["set-cookie"], carts.get("2")], [["sid=2"], 1]);
+});
+
 test("a page whose link only looks like a one-time one is still shared, as it is without the ignored cookie", async () => {
   const page = rig.origin.page(({ headers }) => ({ headers: { "cache-control": "public, max-age=60" }, body: headers.cookie ?? "plain" }));
   const replies = await rig.burst(20, `${page.path}?code=SUMMER`, { headers: { cookie: "theme=dark" } });

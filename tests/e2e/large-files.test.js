@@ -145,14 +145,40 @@ test("a long download from across the world costs its isolate two slices, and an
   assert.deepEqual([page.calls.length, new Set(ranges(page)).size], [32, 31]);
 });
 
-test("a long download is still one fetch a slice if objects cannot reach the origin, or assemblers fail", async (t) => {
+test("with no assembler to be had, an isolate reads three slices and takes the rest as one range", async (t) => {
   const long = randomBytes(15 * SLICE);
-  for (const trouble of [{ objectFetch: "fail" }, { objects: { "assembler/*": "fail" } }]) {
-    const own = await useRig({ settings, cacheApi: false }, t);
+  for (const trouble of [{ objectFetch: "fail" }, { objects: { "assembler/*": "fail" } }, { shield: "fail" }]) {
+    const own = await useRig({ settings }, t);
     const page = own.origin.page(serveFile({ body: long }));
     await own.set(trouble);
-    for (const _ of ["cold", "stored"]) assert.ok((await visit(own, page.path)).body.equals(long));
-    assert.equal(page.calls.length, 16);
+    assert.ok((await visit(own, page.path)).body.equals(long));
+    const wanted = [[0, 1], [1, 2], [2, 3], [3, 15]].map(([from, to]) => `bytes=${from * SLICE}-${to * SLICE - 1}`);
+    assert.deepEqual(ranges(page).toSorted(), wanted.toSorted());
+  }
+});
+
+test("slices that an isolate had to fetch keep assemblers from their file for ten minutes at most", async (t) => {
+  const own = await useRig({ settings }, t);
+  const page = own.origin.page(serveFile({ body, headers: { "cache-control": "max-age=86400" } }));
+  await own.set({ objectFetch: "fail" });
+  await visit(own, page.path);
+  await own.set({ objectFetch: "ok" });
+  await own.advance(601_000);
+  await visit(own, page.path);
+  const fetches = page.calls.length;
+  assert.ok((await visit(own, page.path)).body.equals(body));
+  assert.equal(page.calls.length, fetches);
+});
+
+test("on a zone, that rest is left to the zone's cache, unless it is personal or the zone has another edition", async (t) => {
+  const own = await useRig({ via: "zone", shield: false, settings }, t);
+  const file = { body, headers: { "cache-control": "public, max-age=600" } };
+  const older = { ...file, body: Buffer.alloc(body.length + 1), etag: '"0"' };
+  const isZoned = (call) => call.headers["x-uses-zone-cache"] === "true";
+  for (const [headers, zoned, expected] of [[{}, file, [true]], [{ cookie: "sid=1" }, file, [false]], [{}, older, [true, false]]]) {
+    const page = own.origin.page((call) => serveFile(isZoned(call) ? zoned : file)(call), "/__zone");
+    assert.ok((await visit(own, page.path, { headers })).body.equals(body));
+    assert.deepEqual(page.calls.map(isZoned), [false, false, false, false, ...expected]);
   }
 });
 

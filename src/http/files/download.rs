@@ -2,12 +2,12 @@
 //!
 //! Each slice costs its reader some CPU, of which a request on the Free plan has 10 ms and an object 30 s. So an isolate
 //! reads only the first few, and takes the rest as one stream from an *assembler*, an object that goes the same way.
-//! Where no object may send the request, the rest comes from the origin.
+//! Where no object can, the rest comes from the origin, by way of the zone's cache if there is one.
 
 use super::{File, Slice, slice::is_from_a_shard};
 use crate::{
     cache::{Cache, Cached, Pass},
-    flight::{Answer, Asker, Verdict},
+    flight::{Answer, Asker, Source, Verdict},
     http::fetcher::Fetcher,
     model::{Audience, Cause, Content, Failure, Headers, Mark, Outcome, Reason, Trace, loggable},
     platform::{Blob, Body, Chunks, Handoff, Parts, Task},
@@ -21,10 +21,10 @@ use std::{cell::Cell, collections::VecDeque, ops::Range, rc::Rc};
 const SLICE: usize = 4 << 20;
 /// The most slices that are open ahead. With the one in use, they leave two of a request's six connections free.
 const AHEAD: usize = 3;
-/// How many streams an isolate joins for one download. Each takes about 2 ms of CPU, and the last may be an assembler's.
+/// The most slices that an isolate reads for one download. Each takes about 2 ms of CPU, as does an assembler's stream.
 const ISOLATE_SHARE: usize = 3;
-/// The Free plan allows a request 1,000 calls to objects, and a slice takes up to three.
-const SLICES: usize = 256;
+/// The same for an assembler. The Free plan allows a request 1,000 calls to objects, and a slice takes up to three.
+const ASSEMBLER_SHARE: usize = 256;
 /// It also allows 50 fetches and calls to the Cache API, and the cache makes up to 16 of the latter.
 const OWN_FETCHES: u32 = 16;
 /// How often a download tries again without getting any further, and the longest pause before it does.
@@ -35,6 +35,11 @@ const TRIES_FOR_EDITION: u32 = 8;
 
 pub(super) fn slice_size(settings: &Settings) -> usize {
     SLICE.min(settings.max_object)
+}
+
+/// Whether an isolate cannot read all of `file` by itself.
+pub(super) fn needs_an_assembler(file: &File, settings: &Settings) -> bool {
+    file.length > ISOLATE_SHARE * slice_size(settings)
 }
 
 /// Why a slice is not to be had.
@@ -71,7 +76,6 @@ pub(super) struct Download {
     ahead: VecDeque<Asked>,
     depth: usize,
     slices_read: usize,
-    most_slices: usize,
     /// Whether a shard has fetched any of those itself, once one has come.
     objects_reach: Rc<Cell<Option<bool>>>,
     retries: u32,
@@ -84,12 +88,9 @@ impl Download {
             || client.audience() == Audience::Credentials
             || wanted.vary.iter().any(|name| client.lookup.rule.is_secret(name));
         let shared = Rc::new(Fetcher { is_stripped: !needs_secrets, ..Fetcher::clone(&client) });
-        // An isolate reads on past its share only while it looks for an assembler that works.
-        let suits_objects = client.runtime.has_shield() && shared.is_portable(Some(&wanted));
         Download {
             cache: cache.clone(),
             shared,
-            most_slices: if suits_objects { SLICES } else { ISOLATE_SHARE },
             // The first slice may be all that a player wants.
             depth: usize::from(client.is_in_object || client.request.header("range").is_none()),
             client,
@@ -119,7 +120,7 @@ impl Download {
         Ok(())
     }
 
-    /// An assembler's answer, if it can open the first slice. If not, the isolate can still read on by itself.
+    /// An assembler's answer, if it can open the first slice. If not, the isolate can still go on without it.
     pub(super) async fn take_over(mut self) -> Option<Body> {
         self.current = Some(self.open_next().await.ok()?.into_chunks());
         Some(Body::Stream(Box::new(self)))
@@ -129,12 +130,17 @@ impl Download {
     /// know whom to ask.
     fn ask(&mut self, position: usize) -> Option<Asked> {
         let left = self.wanted.range.end.checked_sub(position).filter(|left| *left > 0)?;
-        let is_for_assembler = !self.client.is_in_object
-            && self.slices_read + 1 >= ISOLATE_SHARE
-            && left > slice_size(&self.client.settings);
+        let spare = self.spare_slices();
+        let is_for_assembler =
+            !self.client.is_in_object && spare <= 1 && left > spare * slice_size(&self.client.settings);
         // An assembler has no isolate to fall back on, so an object must first be shown to reach the origin.
         let assembled = (is_for_assembler && self.objects_reach.get()?).then(|| self.ask_assembler(position));
         assembled.flatten().or_else(|| self.ask_slice(position))
+    }
+
+    /// How many more slices this request may read.
+    fn spare_slices(&self) -> usize {
+        (if self.client.is_in_object { ASSEMBLER_SHARE } else { ISOLATE_SHARE }) - self.slices_read
     }
 
     fn ask_assembler(&self, position: usize) -> Option<Asked> {
@@ -155,7 +161,7 @@ impl Download {
     }
 
     fn ask_slice(&mut self, position: usize) -> Option<Asked> {
-        if self.slices_read >= self.most_slices || self.shared.slices_sent.get() >= OWN_FETCHES {
+        if self.spare_slices() == 0 || self.shared.slices_sent.get() >= OWN_FETCHES {
             return None;
         }
         self.slices_read += 1;
@@ -200,7 +206,7 @@ impl Download {
                     self.ahead.clear();
                     return Err(setback);
                 }
-                // One more slice is read here, and then another assembler is tried.
+                // If this isolate may read one more slice, another assembler is tried after it.
                 None => self.objects_reach.set(Some(false)),
             }
         };
@@ -272,10 +278,24 @@ impl Download {
         Err(self.forget_the_head().await)
     }
 
+    /// The same from the zone's cache, which kept such files before Herdgate came, if it has this edition. That cache
+    /// looks at neither cookies nor our key.
+    async fn ask_the_zone(&self) -> Option<Body> {
+        let Fetcher { runtime, lookup, .. } = &*self.client;
+        let is_plain = self.client.is_within(Audience::Anonymous)
+            && lookup.key == lookup.url
+            && self.wanted.vary.is_empty();
+        let client = (is_plain && self.client.is_on_the_zone()).then(|| self.client.clone())?;
+        let (lookup, source) = self.wanted.clone().read_through(&self.cache, client, true);
+        let answer = self.cache.fetch_alone(runtime, &lookup, &*source, "pass").await.ok()?;
+        matches!(answer.verdict, Verdict::Shared(_)).then_some(answer.content.body)
+    }
+
     /// The next stretch of what is wanted, once the response has started.
     async fn open(&mut self) -> Result<Box<dyn Chunks>, String> {
         loop {
             let opened = match self.open_next().await {
+                Err(Setback::Unshared) if let Some(rest) = self.ask_the_zone().await => Ok(rest),
                 Err(Setback::Unshared | Setback::Changed) => self.fetch_the_rest(TRIES_FOR_EDITION).await,
                 opened => opened,
             };

@@ -1,6 +1,9 @@
 //! One range of a file, as the read path's [`Source`].
 
-use super::{File, announced_length, download::Download};
+use super::{
+    File, announced_length,
+    download::{Download, needs_an_assembler},
+};
 use crate::{
     cache::Cache,
     flight::{Answer, Ask, Asker, Lookup, Source, Terms, Verdict, variant_key},
@@ -14,6 +17,9 @@ use std::{ops::Range, rc::Rc};
 
 /// How long a slice is kept. Its head decides whether it is served.
 const KEPT: Span = Span::secs(30 * 86_400);
+/// The same for one that an isolate fetched in a shard's place. Such slices keep assemblers out of a download, so a
+/// shard gets another try.
+const KEPT_IF_LENT: Span = Span::secs(600);
 
 /// The one header of a stored slice, if a shard fetched it.
 const BY_SHARD: &str = "fetched-by-shard";
@@ -35,6 +41,7 @@ struct SliceFetcher {
     cache: Rc<Cache>,
     fetcher: Rc<Fetcher>,
     slice: Slice,
+    uses_zone_cache: bool,
 }
 
 impl Slice {
@@ -44,12 +51,21 @@ impl Slice {
         cache: &Rc<Cache>,
         fetcher: Rc<Fetcher>,
     ) -> (Lookup, Rc<dyn Source>) {
+        self.read_through(cache, fetcher, false)
+    }
+
+    pub(super) fn read_through(
+        self,
+        cache: &Rc<Cache>,
+        fetcher: Rc<Fetcher>,
+        uses_zone_cache: bool,
+    ) -> (Lookup, Rc<dyn Source>) {
         let Slice { file: File { length, validator }, vary, range: Range { start, end } } = &self;
         let variant = variant_key(&fetcher.lookup.key, vary, &*fetcher);
         let key = format!("{variant}\nslice {start}-{end}/{length} {validator}");
         (
             Lookup { key, is_slice: true, ..fetcher.lookup.clone() },
-            Rc::new(SliceFetcher { cache: cache.clone(), fetcher, slice: self }),
+            Rc::new(SliceFetcher { cache: cache.clone(), fetcher, slice: self, uses_zone_cache }),
         )
     }
 
@@ -81,6 +97,15 @@ pub(super) fn content_range(headers: &Headers) -> Option<(Range<usize>, usize)> 
     Some((number(first)?..number(last)?.checked_add(1)?, number(length)?))
 }
 
+impl SliceFetcher {
+    fn kept(&self) -> Span {
+        let SliceFetcher { fetcher, slice, .. } = self;
+        let is_lent =
+            !fetcher.is_in_object && fetcher.runtime.has_shield() && fetcher.is_portable(Some(slice));
+        if is_lent && needs_an_assembler(&slice.file, &fetcher.settings) { KEPT_IF_LENT } else { KEPT }
+    }
+}
+
 impl Asker for SliceFetcher {
     fn is_within(&self, audience: Audience) -> bool {
         self.fetcher.is_within(audience)
@@ -110,6 +135,7 @@ impl Source for SliceFetcher {
             let (range, sent) = (&self.slice.range, runtime.now());
             let outgoing =
                 Outgoing::fill(upstream, &**request, (url, rule), None, *is_stripped).of_range(Some(range));
+            let outgoing = Outgoing { uses_zone_cache: self.uses_zone_cache, ..outgoing };
             self.fetcher.slices_sent.update(|sent| sent + 1);
             let fetched = request.send(outgoing).await.map_err(|_| Failure::new(Cause::Unreachable))?;
             let Fetched { status, mut headers, body } = fetched;
@@ -130,7 +156,7 @@ impl Source for SliceFetcher {
                 (Verdict::Shared(terms) | Verdict::Uncacheable(_, Some(terms)), _)
                     if terms.vary.iter().all(|name| self.slice.vary.contains(name)) =>
                 {
-                    let lifetime = Lifetime { fresh: KEPT, ..Lifetime::default() };
+                    let lifetime = Lifetime { fresh: self.kept(), ..Lifetime::default() };
                     Verdict::Shared(Terms { lifetime, headers: own.clone(), vary: Vec::new(), ..terms })
                 }
                 _ => Verdict::Inconclusive(Reason::TooLarge),
