@@ -183,7 +183,7 @@ impl Fill {
             return State::Done;
         }
         self.note_for_the_zone(&delivery);
-        let kept = self.land(delivery, None, self.read.cache.purges.span().1, false).await;
+        let kept = self.land(delivery, None, self.read.cache.last_purge(), false).await;
         self.share(kept, &[Store::DataCentre]).await
     }
 
@@ -229,7 +229,7 @@ impl Fill {
 
     fn fetch_under(&self, lease: &Lease) -> Fetch<'_> {
         let Read { cache, lookup, .. } = &*self.read;
-        let (_, last_purge) = cache.purges.span();
+        let last_purge = cache.last_purge();
         Fetch {
             lookup,
             source: &*self.source,
@@ -251,7 +251,7 @@ impl Fill {
 
     async fn commit(&self, grant: Grant, delivery: Delivery, outage: Option<Failure>) -> State {
         let Read { cache, runtime, lookup, .. } = &*self.read;
-        let (ending, journal) = (delivery.ending.clone(), cache.purges.span().1);
+        let (ending, journal) = (delivery.ending.clone(), cache.last_purge());
         let status = delivery.own.as_ref().map(|own| own.status);
         let has_shield = runtime.has_shield() && !lookup.local;
         self.note_for_the_zone(&delivery);

@@ -175,7 +175,7 @@ impl Cache {
 
     /// This isolate's marker on `address`.
     pub fn marker(&self, address: Address, audience: Audience, now: Time) -> Option<(Marker, Audience)> {
-        self.flights.markers.get(address, audience, now, self.purges.span().1)
+        self.flights.markers.get(address, audience, now, self.last_purge())
     }
 
     /// What purges have done to an entry, by this isolate's copy.
@@ -210,7 +210,7 @@ impl Cache {
     /// Fetches the journal's news from this region's relay or, if that is down, from the journal itself.
     pub async fn sync_purges(self: &Rc<Self>, runtime: &Runtime) -> Result<(), Fault> {
         let (as_of, follow, relay) =
-            (runtime.now(), Follow(self.purges.span().1), Name::Relay(self.region(runtime)));
+            (runtime.now(), Follow(self.last_purge()), Name::Relay(self.region(runtime)));
         let by_relay = match self.client.is_up(runtime, relay) {
             true => self.client.ask(runtime, relay, &follow).await.ok(),
             false => None,

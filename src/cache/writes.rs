@@ -24,10 +24,8 @@ impl Cache {
         soft: bool,
     ) -> Result<u64, Fault> {
         let as_of = runtime.now();
-        let news = self
-            .client
-            .ask(runtime, Name::Journal, &Purge { marks, soft, after: self.purges.span().1 })
-            .await?;
+        let news =
+            self.client.ask(runtime, Name::Journal, &Purge { marks, soft, after: self.last_purge() }).await?;
         let number = news.span().1;
         self.telemetry.count(&["purges", if soft { "soft" } else { "hard" }]);
         self.apply_and_share(runtime, news, as_of);
@@ -45,7 +43,7 @@ impl Cache {
     ) -> Result<(), Fault> {
         let (as_of, old, address) = (runtime.now(), self.memory.exact(&variant.key), variant.address);
         let version = old.as_ref().map_or(0, |old| old.entry.meta.version);
-        let purge = Purge { marks: vec![Mark::url(&lookup.url)], soft: false, after: self.purges.span().1 };
+        let purge = Purge { marks: vec![Mark::url(&lookup.url)], soft: false, after: self.last_purge() };
         let invalidate = Invalidate { page: address.page, is_held: old.is_some(), purge };
         let put = Put { address, meta: Rc::new(Meta { version, ..Meta::clone(&entry.meta) }), invalidate };
         let (shard, body) = (self.shard(&lookup.url, &lookup.rule), Body::Whole(entry.body.clone()));
@@ -102,7 +100,7 @@ impl Cache {
         is_held: bool,
     ) {
         let (as_of, mark, shard) = (runtime.now(), Mark::url(url), self.shard(url, rule));
-        let purge = Purge { marks: vec![mark], soft: false, after: self.purges.span().1 };
+        let purge = Purge { marks: vec![mark], soft: false, after: self.last_purge() };
         let invalidate = Invalidate { page: Id::of(&[url]), is_held, purge };
         let by_shard = match self.client.is_up(runtime, shard) {
             true => self.client.ask(runtime, shard, &invalidate).await.ok(),

@@ -145,25 +145,26 @@ test("a long download from across the world costs its isolate two slices, and an
   assert.deepEqual([page.calls.length, new Set(ranges(page)).size], [32, 31]);
 });
 
-test("with no assembler to be had, an isolate reads three slices and takes the rest as one range", async (t) => {
+test("with no assembler to be had, an isolate reads two slices and takes the rest as one range", async (t) => {
   const long = randomBytes(15 * SLICE);
   for (const trouble of [{ objectFetch: "fail" }, { objects: { "assembler/*": "fail" } }, { shield: "fail" }]) {
     const own = await useRig({ settings }, t);
     const page = own.origin.page(serveFile({ body: long }));
     await own.set(trouble);
     assert.ok((await visit(own, page.path)).body.equals(long));
-    const wanted = [[0, 1], [1, 2], [2, 3], [3, 15]].map(([from, to]) => `bytes=${from * SLICE}-${to * SLICE - 1}`);
+    const wanted = [[0, 1], [1, 2], [2, 15]].map(([from, to]) => `bytes=${from * SLICE}-${to * SLICE - 1}`);
     assert.deepEqual(ranges(page).toSorted(), wanted.toSorted());
   }
 });
 
-test("slices that an isolate had to fetch keep assemblers from their file for ten minutes at most", async (t) => {
+test("a slice that an isolate had to fetch neither fools an assembler nor keeps it from the file", async (t) => {
   const own = await useRig({ settings }, t);
-  const page = own.origin.page(serveFile({ body, headers: { "cache-control": "max-age=86400" } }));
+  const page = own.origin.page(serveFile({ body }));
   await own.set({ objectFetch: "fail" });
-  await visit(own, page.path);
+  await visit(own, page.path, { headers: { range: `bytes=0-${3 * SLICE - 1}` } });
+  assert.ok((await visit(own, page.path)).body.equals(body));
   await own.set({ objectFetch: "ok" });
-  await own.advance(601_000);
+  await own.advance(61_000);
   await visit(own, page.path);
   const fetches = page.calls.length;
   assert.ok((await visit(own, page.path)).body.equals(body));

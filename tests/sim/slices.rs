@@ -378,6 +378,33 @@ fn a_crowd_on_a_long_file_shares_the_slices_that_assemblers_read() {
 }
 
 #[test]
+fn more_cold_files_than_the_shards_have_connections_for_still_cost_one_copy_each() {
+    let mut config = config();
+    config.settings.max_object = 1000;
+    let (mut world, site) = Site::start(config);
+    site.length.set(8000);
+    for _ in ["cold", "stored"] {
+        assert!(crowd(&mut world, FILES, Request::page).iter().all(|it| holds(it, 0..8000)));
+    }
+    assert_eq!(site.count(206), 8 * FILES as usize);
+}
+
+#[test]
+fn an_origin_that_stumbles_as_assemblers_take_over_is_not_asked_by_each_client() {
+    let (mut world, site) = Site::start(config());
+    let errors = std::cell::Cell::new(0);
+    site.amend(move |fetch, page| {
+        let third = format!("bytes={}-", 2 * SLICE);
+        if fetch.headers.value("range").is_some_and(|it| it.starts_with(&third)) && errors.get() < 2 {
+            errors.update(|errors| errors + 1);
+            page.fail();
+        }
+    });
+    assert!(crowd(&mut world, 20, |_| Request::page(0)).iter().all(|it| holds(it, 0..LENGTH)));
+    assert_eq!(site.count(206), 7);
+}
+
+#[test]
 fn a_change_that_an_assembler_finds_breaks_the_download_off_too() {
     let (mut world, site) = Site::start(config());
     site.length.set(24 * SLICE);

@@ -245,7 +245,7 @@ impl Run<'_> {
 
     /// Ends the flights of one shard's members, here and there.
     async fn publish(&self, shard: Name, lent: Vec<Delivered>) {
-        let (mut publishes, journal) = (Vec::new(), self.cache.purges.span().1);
+        let (mut publishes, journal) = (Vec::new(), self.cache.last_purge());
         let mut landings = Vec::new();
         for (Member { fill, lease, .. }, Delivery { ending, own, body }, outage) in lent {
             let bytes = if let Body::Whole(bytes) = &body { bytes.clone() } else { Blob::default() };

@@ -4,18 +4,21 @@
 //! reads only the first few, and takes the rest as one stream from an *assembler*, an object that goes the same way.
 //! Where no object can, the rest comes from the origin, by way of the zone's cache if there is one.
 
-use super::{File, Slice, slice::is_from_a_shard};
+mod alone;
+
+use super::{Slice, slice::is_from_an_object};
 use crate::{
     cache::{Cache, Cached, Pass},
-    flight::{Answer, Asker, Source, Verdict},
+    flight::Asker,
     http::fetcher::Fetcher,
-    model::{Audience, Cause, Content, Failure, Headers, Mark, Outcome, Reason, Trace, loggable},
+    model::{Audience, Cause, Content, Failure, Headers, Outcome, Reason, Trace},
     platform::{Blob, Body, Chunks, Handoff, Parts, Task},
     policy::Span,
     protocol::{Assemble, Name},
     settings::Settings,
 };
-use std::{cell::Cell, collections::VecDeque, ops::Range, rc::Rc};
+use alone::TRIES_FOR_EDITION;
+use std::{collections::VecDeque, ops::Range, rc::Rc};
 
 /// Small enough that a seek costs little, and large enough that a download makes few calls.
 const SLICE: usize = 4 << 20;
@@ -29,17 +32,9 @@ const ASSEMBLER_SHARE: usize = 256;
 const OWN_FETCHES: u32 = 16;
 /// How often a download tries again without getting any further, and the longest pause before it does.
 const RETRIES: (u32, Span) = (3, Span::secs(5));
-/// How often a download that has begun asks for its edition before it breaks off. Servers behind one name can each give
-/// the same file a validator of their own, as nginx does with the time of the copy.
-const TRIES_FOR_EDITION: u32 = 8;
 
 pub(super) fn slice_size(settings: &Settings) -> usize {
     SLICE.min(settings.max_object)
-}
-
-/// Whether an isolate cannot read all of `file` by itself.
-pub(super) fn needs_an_assembler(file: &File, settings: &Settings) -> bool {
-    file.length > ISOLATE_SHARE * slice_size(settings)
 }
 
 /// Why a slice is not to be had.
@@ -50,10 +45,11 @@ pub(super) enum Setback {
     Unshared,
     /// The origin failed, or the gate refused.
     Failed(Failure),
+    /// An assembler failed, or could not fetch from the origin.
+    NoAssembler,
 }
 
-/// Some bytes, or why not, or `None` from an assembler that has failed.
-type Opened = Option<Result<Body, Setback>>;
+type Opened = Result<Body, Setback>;
 
 /// Some bytes of the file that have been asked for.
 struct Asked {
@@ -76,8 +72,8 @@ pub(super) struct Download {
     ahead: VecDeque<Asked>,
     depth: usize,
     slices_read: usize,
-    /// Whether a shard has fetched any of those itself, once one has come.
-    objects_reach: Rc<Cell<Option<bool>>>,
+    /// Whether any of them has come or failed. No assembler is set to work before that.
+    has_heard: bool,
     retries: u32,
 }
 
@@ -98,7 +94,7 @@ impl Download {
             current: None,
             ahead: VecDeque::new(),
             slices_read: 0,
-            objects_reach: Rc::default(),
+            has_heard: false,
             retries: 0,
         }
     }
@@ -126,16 +122,16 @@ impl Download {
         Some(Body::Stream(Box::new(self)))
     }
 
-    /// Asks for what follows `position`, unless nothing does, the request has no calls to spare, or it is too soon to
-    /// know whom to ask.
+    /// Asks for what follows `position`, unless nothing does, the request has no calls to spare, or it is too soon.
     fn ask(&mut self, position: usize) -> Option<Asked> {
         let left = self.wanted.range.end.checked_sub(position).filter(|left| *left > 0)?;
         let spare = self.spare_slices();
         let is_for_assembler =
             !self.client.is_in_object && spare <= 1 && left > spare * slice_size(&self.client.settings);
-        // An assembler has no isolate to fall back on, so an object must first be shown to reach the origin.
-        let assembled = (is_for_assembler && self.objects_reach.get()?).then(|| self.ask_assembler(position));
-        assembled.flatten().or_else(|| self.ask_slice(position))
+        if is_for_assembler && !self.has_heard {
+            return None;
+        }
+        is_for_assembler.then(|| self.ask_assembler(position)).flatten().or_else(|| self.ask_slice(position))
     }
 
     /// How many more slices this request may read.
@@ -145,7 +141,10 @@ impl Download {
 
     fn ask_assembler(&self, position: usize) -> Option<Asked> {
         let range = position..self.wanted.range.end;
-        let request = self.shared.portable_with(Some(&self.part(&range)))?;
+        let request = self
+            .shared
+            .portable_with(Some(&self.part(&range)))
+            .filter(|_| self.client.runtime.has_shield())?;
         let request = Assemble { request, journal: self.cache.last_purge() };
         let (cache, runtime) = (self.cache.clone(), self.client.runtime.clone());
         let assembler = Name::assembler(cache.region(&runtime), cache.flights.unique());
@@ -153,8 +152,8 @@ impl Download {
             range,
             Box::pin(async move {
                 match cache.client.call(&runtime, assembler, &request, Body::default()).await {
-                    Ok((true, body)) => Some(Ok(body)),
-                    Ok((false, _)) | Err(_) => None,
+                    Ok((true, body)) => Ok(body),
+                    Ok((false, _)) | Err(_) => Err(Setback::NoAssembler),
                 }
             }),
         ))
@@ -169,14 +168,17 @@ impl Download {
         let start = position - position % size;
         let range = start..(start + size).min(self.wanted.file.length);
         let (lookup, source) = self.part(&range).read_by(&self.cache, self.shared.clone());
-        let (cache, runtime, objects_reach) =
-            (self.cache.clone(), self.client.runtime.clone(), self.objects_reach.clone());
+        let (cache, runtime) = (self.cache.clone(), self.client.runtime.clone());
+        // Once an assembler has taken over it has no isolate to fall back on, so its first slice must show that objects
+        // reach the origin. One that an isolate fetched is fetched again.
+        let is_trial = self.client.is_in_object && self.slices_read == 1;
+        let will_do = move |headers: &Headers| !is_trial || is_from_an_object(headers);
         Some(self.spawn(
             range,
             Box::pin(async move {
-                let slice = content_of(cache.read(&runtime, lookup, source).await);
-                objects_reach.update(|known| known.max(Some(slice.as_ref().is_ok_and(is_from_a_shard))));
-                Some(slice.map(|slice| slice.body))
+                let can_read = Rc::new(move |it: &Cached| will_do(&it.entry.meta.headers));
+                let slice = content_of(cache.read_if(&runtime, lookup, source, can_read).await)?;
+                will_do(&slice.headers).then_some(slice.body).ok_or(Setback::Unshared)
             }),
         ))
     }
@@ -194,22 +196,14 @@ impl Download {
 
     /// The wanted bytes of what comes next. This reads far ahead only of a client that has had to wait.
     async fn open_next(&mut self) -> Result<Body, Setback> {
-        let (range, body) = loop {
-            let next = self.ahead.pop_front().or_else(|| self.ask(self.wanted.range.start));
-            let Asked { range, body } = next.ok_or(Setback::Unshared)?;
-            if self.depth > 0 && !body.is_given() {
-                self.read_ahead(range.end, AHEAD);
-            }
-            match body.take(&*self.client.runtime, Span(i64::MAX)).await.flatten() {
-                Some(Ok(body)) => break (range, body),
-                Some(Err(setback)) => {
-                    self.ahead.clear();
-                    return Err(setback);
-                }
-                // If this isolate may read one more slice, another assembler is tried after it.
-                None => self.objects_reach.set(Some(false)),
-            }
-        };
+        let next = self.ahead.pop_front().or_else(|| self.ask(self.wanted.range.start));
+        let Asked { range, body } = next.ok_or(Setback::Unshared)?;
+        if self.depth > 0 && !body.is_given() {
+            self.read_ahead(range.end, AHEAD);
+        }
+        let opened = body.take(&*self.client.runtime, Span(i64::MAX)).await.unwrap_or(Err(Setback::Unshared));
+        self.has_heard = true;
+        let body = opened.inspect_err(|_| self.ahead.clear())?;
         let has_enough = self.ahead.iter().all(|further| further.body.is_given());
         self.read_ahead(range.end, self.depth.saturating_sub(has_enough.into()).max(1));
         let wanted = &self.wanted.range;
@@ -225,83 +219,20 @@ impl Download {
         }
     }
 
-    /// What a request without the client's cookies was told may be only for want of them.
-    async fn confirm(&self, setback: Setback) -> Setback {
-        match setback {
-            Setback::Changed if self.shared.audience() != self.client.audience() => {
-                match self.fetch_the_rest(1).await {
-                    Ok(_) => Setback::Unshared,
-                    Err(setback) => setback,
-                }
-            }
-            Setback::Changed => self.forget_the_head().await,
-            setback => setback,
-        }
-    }
-
-    /// Replaces the head in this isolate and in its shard. Whoever fetches the new one purges the old one everywhere else,
-    /// by a tag, so that a slow download that is the last to find out does the new edition no harm.
-    async fn forget_the_head(&self) -> Setback {
-        let (cache, Fetcher { runtime, lookup, .. }) = (&self.cache, &*self.client);
-        cache.telemetry.failure(&**runtime, "file-changed", loggable(&lookup.url));
-        let old = Some(self.wanted.file.clone());
-        let is_new = Rc::new(move |status, headers: &Headers| File::of_head(status, headers) != old);
-        let can_read = is_new.clone();
-        let can_read = Rc::new(move |it: &Cached| can_read(it.entry.meta.status, &it.entry.meta.headers));
-        let is_news = match cache.read_if(runtime, lookup.clone(), self.client.clone(), can_read).await {
-            Ok(Outcome { trace: Trace::Hit(_) | Trace::Stale(_) | Trace::Collapsed(_), .. }) => false,
-            Ok(Outcome { result: Ok(head), .. }) => is_new(head.status, &head.headers),
-            _ => true,
-        };
-        if is_news
-            && cache.purge(runtime, vec![Mark::tag(&self.wanted.file.tag(&lookup.url))], false).await.is_err()
-        {
-            cache.invalidate(runtime, &lookup.url, &lookup.rule, true);
-        }
-        Setback::Changed
-    }
-
-    /// All that is still wanted, straight from the origin and for this client alone. It takes the file to have changed
-    /// once so many `tries` have found another validator, or one has found another length.
-    async fn fetch_the_rest(&self, tries: u32) -> Result<Body, Setback> {
-        let (lookup, source) = self.wanted.clone().read_by(&self.cache, self.client.clone());
-        for _ in 0..tries {
-            let answer = self.cache.fetch_alone(&self.client.runtime, &lookup, &*source, "pass").await;
-            match answer.map_err(Setback::Failed)? {
-                Answer { verdict: Verdict::Outage(failure, _), .. } => return Err(Setback::Failed(failure)),
-                Answer { verdict: Verdict::Inconclusive(Reason::Changed), .. } => {}
-                Answer { verdict: Verdict::Uncacheable(Reason::Changed, _), .. } => break,
-                Answer { verdict: Verdict::Uncacheable(..), .. } => return Err(Setback::Unshared),
-                answer => return Ok(answer.content.body),
-            }
-        }
-        Err(self.forget_the_head().await)
-    }
-
-    /// The same from the zone's cache, which kept such files before Herdgate came, if it has this edition. That cache
-    /// looks at neither cookies nor our key.
-    async fn ask_the_zone(&self) -> Option<Body> {
-        let Fetcher { runtime, lookup, .. } = &*self.client;
-        let is_plain = self.client.is_within(Audience::Anonymous)
-            && lookup.key == lookup.url
-            && self.wanted.vary.is_empty();
-        let client = (is_plain && self.client.is_on_the_zone()).then(|| self.client.clone())?;
-        let (lookup, source) = self.wanted.clone().read_through(&self.cache, client, true);
-        let answer = self.cache.fetch_alone(runtime, &lookup, &*source, "pass").await.ok()?;
-        matches!(answer.verdict, Verdict::Shared(_)).then_some(answer.content.body)
-    }
-
     /// The next stretch of what is wanted, once the response has started.
     async fn open(&mut self) -> Result<Box<dyn Chunks>, String> {
         loop {
             let opened = match self.open_next().await {
-                Err(Setback::Unshared) if let Some(rest) = self.ask_the_zone().await => Ok(rest),
-                Err(Setback::Unshared | Setback::Changed) => self.fetch_the_rest(TRIES_FOR_EDITION).await,
+                // The origin may only have stumbled, and a crowd that all went to it would bring it down.
+                Err(Setback::NoAssembler) if self.retries < RETRIES.0 => Err(Setback::NoAssembler),
+                Err(Setback::NoAssembler | Setback::Unshared) => self.finish_alone().await,
+                Err(Setback::Changed) => self.fetch_the_rest(TRIES_FOR_EDITION).await,
                 opened => opened,
             };
             match opened {
                 Ok(body) => return Ok(body.into_chunks()),
                 Err(Setback::Failed(failure)) => self.retry(failure.message, failure.retry_after).await?,
+                Err(Setback::NoAssembler) => self.retry(String::new(), None).await?,
                 Err(Setback::Changed) => return Err("the origin has changed the file".into()),
                 Err(Setback::Unshared) => return Err("the origin would not send the rest of the file".into()),
             }

@@ -1,9 +1,6 @@
 //! One range of a file, as the read path's [`Source`].
 
-use super::{
-    File, announced_length,
-    download::{Download, needs_an_assembler},
-};
+use super::{File, announced_length, download::Download};
 use crate::{
     cache::Cache,
     flight::{Answer, Ask, Asker, Lookup, Source, Terms, Verdict, variant_key},
@@ -17,15 +14,12 @@ use std::{ops::Range, rc::Rc};
 
 /// How long a slice is kept. Its head decides whether it is served.
 const KEPT: Span = Span::secs(30 * 86_400);
-/// The same for one that an isolate fetched in a shard's place. Such slices keep assemblers out of a download, so a
-/// shard gets another try.
-const KEPT_IF_LENT: Span = Span::secs(600);
 
-/// The one header of a stored slice, if a shard fetched it.
-const BY_SHARD: &str = "fetched-by-shard";
+/// The one header of a stored slice, if an object fetched it.
+const BY_OBJECT: &str = "fetched-by-object";
 
-pub(super) fn is_from_a_shard(slice: &Content) -> bool {
-    slice.headers.value(BY_SHARD).is_some()
+pub(super) fn is_from_an_object(slice: &Headers) -> bool {
+    slice.value(BY_OBJECT).is_some()
 }
 
 /// Some bytes of one edition of a file.
@@ -97,15 +91,6 @@ pub(super) fn content_range(headers: &Headers) -> Option<(Range<usize>, usize)> 
     Some((number(first)?..number(last)?.checked_add(1)?, number(length)?))
 }
 
-impl SliceFetcher {
-    fn kept(&self) -> Span {
-        let SliceFetcher { fetcher, slice, .. } = self;
-        let is_lent =
-            !fetcher.is_in_object && fetcher.runtime.has_shield() && fetcher.is_portable(Some(slice));
-        if is_lent && needs_an_assembler(&slice.file, &fetcher.settings) { KEPT_IF_LENT } else { KEPT }
-    }
-}
-
 impl Asker for SliceFetcher {
     fn is_within(&self, audience: Audience) -> bool {
         self.fetcher.is_within(audience)
@@ -146,7 +131,7 @@ impl Source for SliceFetcher {
             let (refusal, received) = (self.slice.refusal(status, &headers), runtime.now());
             let is_right = refusal.is_none();
             let judged = if is_right { 200 } else { status };
-            let own: Headers = self.fetcher.is_in_object.then_some((BY_SHARD, "")).into_iter().collect();
+            let own: Headers = self.fetcher.is_in_object.then_some((BY_OBJECT, "")).into_iter().collect();
             let verdict = match (
                 judge(Exchange { rule, secrets, status: judged, headers: &headers, tags, sent, received }),
                 refusal,
@@ -156,7 +141,7 @@ impl Source for SliceFetcher {
                 (Verdict::Shared(terms) | Verdict::Uncacheable(_, Some(terms)), _)
                     if terms.vary.iter().all(|name| self.slice.vary.contains(name)) =>
                 {
-                    let lifetime = Lifetime { fresh: self.kept(), ..Lifetime::default() };
+                    let lifetime = Lifetime { fresh: KEPT, ..Lifetime::default() };
                     Verdict::Shared(Terms { lifetime, headers: own.clone(), vary: Vec::new(), ..terms })
                 }
                 _ => Verdict::Inconclusive(Reason::TooLarge),
