@@ -117,12 +117,13 @@ export function testRuntimeIsQuiet(rig) {
 /** Declares the same tests for one isolate with no shield and for a small fleet with one. */
 export function withAndWithoutShield(options, declare) {
   const modes = {
-    "one isolate, no shield": { shield: false },
+    // No purge has to travel, and patience would stretch the second for which its own gate stays awake.
+    "one isolate, no shield": { shield: false, patient: false },
     "a fleet with the shield": { isolates: 4, dataCentres: 2 },
   };
   for (const [name, mode] of Object.entries(modes)) {
     describe(name, async () => {
-      const rig = await useRig({ ...mode, ...options });
+      const rig = await useRig({ ...options, ...mode });
       declare(rig);
       testRuntimeIsQuiet(rig);
     });
