@@ -172,7 +172,7 @@ pub trait Source: Asker {
     }
 
     /// If it asks for a range of a large file: those bytes, from slices that no purge up to `journal` has touched.
-    fn assemble(&self, _journal: u64) -> Task<'_, Option<Body>> {
+    fn assemble(&self, _journal: u64, _needs_trial: bool) -> Task<'_, Option<Body>> {
         Box::pin(async { None })
     }
 }

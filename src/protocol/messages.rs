@@ -276,6 +276,8 @@ pub struct Assemble {
     pub request: Vec<u8>,
     /// The last purge that the caller knows of.
     pub journal: u64,
+    /// Whether the caller has seen no sign that objects reach the origin, so that the assembler must try first.
+    pub needs_trial: bool,
 }
 
 /// To any object, for the doctor: send this request to the origin, if there is one, and keep nothing of the answer.

@@ -152,8 +152,9 @@ impl Object {
             return self.shard.peek(wire::decode(request)?, &Responder(outcome.clone(), PhantomData));
         }
         if IS_COMPLETE && label == Assemble::LABEL {
-            let Assemble { request, journal } = wire::decode(request)?;
-            let body = async { (self.context.sources)(&request)?.1.assemble(journal).await }.await;
+            let Assemble { request, journal, needs_trial } = wire::decode(request)?;
+            let body =
+                async { (self.context.sources)(&request)?.1.assemble(journal, needs_trial).await }.await;
             Responder::<Assemble>(outcome.clone(), PhantomData)
                 .send(body.is_some(), body.unwrap_or_default());
             return Ok(());

@@ -145,24 +145,27 @@ test("a long download from across the world costs its isolate two slices, and an
   assert.deepEqual([page.calls.length, new Set(ranges(page)).size], [32, 31]);
 });
 
-test("with no assembler to be had, an isolate reads two slices and takes the rest as one range", async (t) => {
+test("with no assembler to be had, an isolate reads three slices and takes the rest as one range", async (t) => {
   const long = randomBytes(15 * SLICE);
   for (const trouble of [{ objectFetch: "fail" }, { objects: { "assembler/*": "fail" } }, { shield: "fail" }]) {
     const own = await useRig({ settings }, t);
     const page = own.origin.page(serveFile({ body: long }));
     await own.set(trouble);
     assert.ok((await visit(own, page.path)).body.equals(long));
-    const wanted = [[0, 1], [1, 2], [2, 15]].map(([from, to]) => `bytes=${from * SLICE}-${to * SLICE - 1}`);
+    const wanted = [[0, 1], [1, 2], [2, 3], [3, 15]].map(([from, to]) => `bytes=${from * SLICE}-${to * SLICE - 1}`);
     assert.deepEqual(ranges(page).toSorted(), wanted.toSorted());
   }
 });
 
-test("a slice that an isolate had to fetch neither fools an assembler nor keeps it from the file", async (t) => {
+test("slices that isolates had to fetch neither fool an assembler nor keep it from the file", async (t) => {
   const own = await useRig({ settings }, t);
   const page = own.origin.page(serveFile({ body }));
+  const seek = (slice) => visit(own, page.path, { headers: { range: `bytes=${slice * SLICE}-${(slice + 1) * SLICE - 1}` } });
   await own.set({ objectFetch: "fail" });
-  await visit(own, page.path, { headers: { range: `bytes=0-${3 * SLICE - 1}` } });
-  assert.ok((await visit(own, page.path)).body.equals(body));
+  await own.fetch(page.path, { method: "HEAD" });
+  await seek(3);
+  for (const _ of [1, 2]) assert.ok((await visit(own, page.path)).body.equals(body));
+  assert.ok((await seek(4)).body.equals(body.subarray(4 * SLICE, 5 * SLICE)));
   await own.set({ objectFetch: "ok" });
   await own.advance(61_000);
   await visit(own, page.path);

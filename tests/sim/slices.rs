@@ -386,22 +386,28 @@ fn more_cold_files_than_the_shards_have_connections_for_still_cost_one_copy_each
     for _ in ["cold", "stored"] {
         assert!(crowd(&mut world, FILES, Request::page).iter().all(|it| holds(it, 0..8000)));
     }
-    assert_eq!(site.count(206), 8 * FILES as usize);
+    // A file whose first slices were all lent costs one more byte, for an assembler's trial.
+    let trials = site.sent.borrow().iter().filter(|it| **it == (206, 0..1)).count();
+    assert!((1..FILES as usize).contains(&trials), "{trials}");
+    assert_eq!(site.count(206) - trials, 8 * FILES as usize);
 }
 
 #[test]
 fn an_origin_that_stumbles_as_assemblers_take_over_is_not_asked_by_each_client() {
-    let (mut world, site) = Site::start(config());
-    let errors = std::cell::Cell::new(0);
-    site.amend(move |fetch, page| {
-        let third = format!("bytes={}-", 2 * SLICE);
-        if fetch.headers.value("range").is_some_and(|it| it.starts_with(&third)) && errors.get() < 2 {
-            errors.update(|errors| errors + 1);
-            page.fail();
-        }
-    });
-    assert!(crowd(&mut world, 20, |_| Request::page(0)).iter().all(|it| holds(it, 0..LENGTH)));
-    assert_eq!(site.count(206), 7);
+    for (count, retry_after) in [(2, None), (3, None), (1, Some("5"))] {
+        let (mut world, site) = Site::start(config());
+        let errors = std::cell::Cell::new(0);
+        site.amend(move |fetch, page| {
+            let third = format!("bytes={}-", 2 * SLICE);
+            if fetch.headers.value("range").is_some_and(|it| it.starts_with(&third)) && errors.get() < count {
+                errors.update(|errors| errors + 1);
+                page.fail();
+                retry_after.iter().for_each(|seconds| page.headers.set("retry-after", seconds));
+            }
+        });
+        assert!(crowd(&mut world, 20, |_| Request::page(0)).iter().all(|it| holds(it, 0..LENGTH)));
+        assert_eq!(site.count(206), 7, "{count} errors");
+    }
 }
 
 #[test]

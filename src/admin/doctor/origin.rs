@@ -109,7 +109,7 @@ impl Call<'_> {
         let (cache, runtime) = (&self.proxy.cache, self.runtime);
         let Target { url: keyed, rule, .. } = Target::of_url(&cache.settings, url);
         let shard = cache.shard(&keyed, rule);
-        let lent = "Isolates then fetch in its place, at the cost of a further trip. Let the origin admit all of Cloudflare's addresses, or give it a name of its own in ORIGIN.";
+        let lent = "Isolates then fetch in its place, at the cost of a further trip, and only the first 12 MiB of a large file is kept. Let the origin admit all of Cloudflare's addresses, or give it a name of its own in ORIGIN.";
         let first = match self.trip(shard, url, deadline).await {
             Some((Ok(got), took)) if got == status => took,
             // A shard cannot tell such an answer from the origin's own, and would hand it to visitors.

@@ -8,17 +8,17 @@ mod alone;
 
 use super::{Slice, slice::is_from_an_object};
 use crate::{
-    cache::{Cache, Cached, Pass},
+    cache::{Cache, Pass},
     flight::Asker,
     http::fetcher::Fetcher,
-    model::{Audience, Cause, Content, Failure, Headers, Outcome, Reason, Trace},
+    model::{Audience, Cause, Content, Failure, Outcome, Reason, Trace},
     platform::{Blob, Body, Chunks, Handoff, Parts, Task},
     policy::Span,
     protocol::{Assemble, Name},
     settings::Settings,
 };
 use alone::TRIES_FOR_EDITION;
-use std::{collections::VecDeque, ops::Range, rc::Rc};
+use std::{cell::Cell, collections::VecDeque, ops::Range, rc::Rc};
 
 /// Small enough that a seek costs little, and large enough that a download makes few calls.
 const SLICE: usize = 4 << 20;
@@ -45,11 +45,20 @@ pub(super) enum Setback {
     Unshared,
     /// The origin failed, or the gate refused.
     Failed(Failure),
-    /// An assembler failed, or could not fetch from the origin.
-    NoAssembler,
 }
 
-type Opened = Result<Body, Setback>;
+impl Setback {
+    /// The failure, if it is the origin's or its gate's. An isolate would then fare no better than an object.
+    fn of_the_origin(self) -> Option<Failure> {
+        match self {
+            Setback::Failed(failure) if failure.cause != Cause::Unreachable => Some(failure),
+            _ => None,
+        }
+    }
+}
+
+/// Some bytes, or why not, or `None` from an assembler that has failed.
+type Opened = Option<Result<Body, Setback>>;
 
 /// Some bytes of the file that have been asked for.
 struct Asked {
@@ -72,8 +81,10 @@ pub(super) struct Download {
     ahead: VecDeque<Asked>,
     depth: usize,
     slices_read: usize,
-    /// Whether any of them has come or failed. No assembler is set to work before that.
-    has_heard: bool,
+    /// Whether an object fetched any of those, once one has come.
+    objects_reach: Rc<Cell<Option<bool>>>,
+    /// The position at which an assembler last failed.
+    unassembled: Option<usize>,
     retries: u32,
 }
 
@@ -94,7 +105,8 @@ impl Download {
             current: None,
             ahead: VecDeque::new(),
             slices_read: 0,
-            has_heard: false,
+            objects_reach: Rc::default(),
+            unassembled: None,
             retries: 0,
         }
     }
@@ -116,21 +128,31 @@ impl Download {
         Ok(())
     }
 
-    /// An assembler's answer, if it can open the first slice. If not, the isolate can still go on without it.
-    pub(super) async fn take_over(mut self) -> Option<Body> {
-        self.current = Some(self.open_next().await.ok()?.into_chunks());
+    /// An assembler's answer, unless it finds no way to the origin. Once it has taken over, it has no isolate to fall back on.
+    pub(super) async fn take_over(mut self, needs_trial: bool) -> Option<Body> {
+        // Only objects read the first byte as a slice of its own, so failing to fetch it spoils nothing for isolates.
+        while needs_trial && let Err(setback) = self.read(&(0..1)).await {
+            let failure = setback.of_the_origin()?;
+            self.retry(failure.message, failure.retry_after).await.ok()?;
+        }
+        match self.open_next().await {
+            Ok(first) => self.current = Some(first.into_chunks()),
+            Err(setback) => drop(setback.of_the_origin()?),
+        }
         Some(Body::Stream(Box::new(self)))
     }
 
-    /// Asks for what follows `position`, unless nothing does, the request has no calls to spare, or it is too soon.
+    /// Asks for what follows `position`, unless nothing does, the request has no calls to spare, or it is too soon to
+    /// know whom to ask.
     fn ask(&mut self, position: usize) -> Option<Asked> {
         let left = self.wanted.range.end.checked_sub(position).filter(|left| *left > 0)?;
         let spare = self.spare_slices();
-        let is_for_assembler =
-            !self.client.is_in_object && spare <= 1 && left > spare * slice_size(&self.client.settings);
-        if is_for_assembler && !self.has_heard {
-            return None;
-        }
+        let is_for_assembler = !self.client.is_in_object
+            && self.unassembled != Some(position)
+            && spare <= 1
+            && left > spare * slice_size(&self.client.settings)
+            // One more slice may show that objects reach the origin, and so save the trial.
+            && (self.objects_reach.get()? || spare == 0);
         is_for_assembler.then(|| self.ask_assembler(position)).flatten().or_else(|| self.ask_slice(position))
     }
 
@@ -145,15 +167,16 @@ impl Download {
             .shared
             .portable_with(Some(&self.part(&range)))
             .filter(|_| self.client.runtime.has_shield())?;
-        let request = Assemble { request, journal: self.cache.last_purge() };
+        let needs_trial = self.objects_reach.get() != Some(true);
+        let request = Assemble { request, journal: self.cache.last_purge(), needs_trial };
         let (cache, runtime) = (self.cache.clone(), self.client.runtime.clone());
         let assembler = Name::assembler(cache.region(&runtime), cache.flights.unique());
         Some(self.spawn(
             range,
             Box::pin(async move {
                 match cache.client.call(&runtime, assembler, &request, Body::default()).await {
-                    Ok((true, body)) => Ok(body),
-                    Ok((false, _)) | Err(_) => Err(Setback::NoAssembler),
+                    Ok((true, body)) => Some(Ok(body)),
+                    Ok((false, _)) | Err(_) => None,
                 }
             }),
         ))
@@ -167,20 +190,21 @@ impl Download {
         let size = slice_size(&self.client.settings);
         let start = position - position % size;
         let range = start..(start + size).min(self.wanted.file.length);
-        let (lookup, source) = self.part(&range).read_by(&self.cache, self.shared.clone());
-        let (cache, runtime) = (self.cache.clone(), self.client.runtime.clone());
-        // Once an assembler has taken over it has no isolate to fall back on, so its first slice must show that objects
-        // reach the origin. One that an isolate fetched is fetched again.
-        let is_trial = self.client.is_in_object && self.slices_read == 1;
-        let will_do = move |headers: &Headers| !is_trial || is_from_an_object(headers);
+        let (read, objects_reach) = (self.read(&range), self.objects_reach.clone());
         Some(self.spawn(
             range,
             Box::pin(async move {
-                let can_read = Rc::new(move |it: &Cached| will_do(&it.entry.meta.headers));
-                let slice = content_of(cache.read_if(&runtime, lookup, source, can_read).await)?;
-                will_do(&slice.headers).then_some(slice.body).ok_or(Setback::Unshared)
+                let slice = read.await;
+                objects_reach.update(|known| known.max(Some(slice.as_ref().is_ok_and(is_from_an_object))));
+                Some(slice.map(|slice| slice.body))
             }),
         ))
+    }
+
+    fn read(&self, range: &Range<usize>) -> Task<'static, Result<Content, Setback>> {
+        let (lookup, source) = self.part(range).read_by(&self.cache, self.shared.clone());
+        let (cache, runtime) = (self.cache.clone(), self.client.runtime.clone());
+        Box::pin(async move { content_of(cache.read(&runtime, lookup, source).await) })
     }
 
     fn spawn(&self, range: Range<usize>, read: Task<'static, Opened>) -> Asked {
@@ -196,14 +220,23 @@ impl Download {
 
     /// The wanted bytes of what comes next. This reads far ahead only of a client that has had to wait.
     async fn open_next(&mut self) -> Result<Body, Setback> {
-        let next = self.ahead.pop_front().or_else(|| self.ask(self.wanted.range.start));
-        let Asked { range, body } = next.ok_or(Setback::Unshared)?;
-        if self.depth > 0 && !body.is_given() {
-            self.read_ahead(range.end, AHEAD);
-        }
-        let opened = body.take(&*self.client.runtime, Span(i64::MAX)).await.unwrap_or(Err(Setback::Unshared));
-        self.has_heard = true;
-        let body = opened.inspect_err(|_| self.ahead.clear())?;
+        let (range, body) = loop {
+            let next = self.ahead.pop_front().or_else(|| self.ask(self.wanted.range.start));
+            let Asked { range, body } = next.ok_or(Setback::Unshared)?;
+            if self.depth > 0 && !body.is_given() {
+                self.read_ahead(range.end, AHEAD);
+            }
+            match body.take(&*self.client.runtime, Span(i64::MAX)).await.flatten() {
+                Some(Ok(body)) => break (range, body),
+                Some(Err(setback)) => {
+                    // It cost no stream, and a crowd that had used up its share would all go to the origin.
+                    self.slices_read -= 1;
+                    self.ahead.clear();
+                    return Err(setback);
+                }
+                None => self.unassembled = Some(range.start),
+            }
+        };
         let has_enough = self.ahead.iter().all(|further| further.body.is_given());
         self.read_ahead(range.end, self.depth.saturating_sub(has_enough.into()).max(1));
         let wanted = &self.wanted.range;
@@ -223,16 +256,13 @@ impl Download {
     async fn open(&mut self) -> Result<Box<dyn Chunks>, String> {
         loop {
             let opened = match self.open_next().await {
-                // The origin may only have stumbled, and a crowd that all went to it would bring it down.
-                Err(Setback::NoAssembler) if self.retries < RETRIES.0 => Err(Setback::NoAssembler),
-                Err(Setback::NoAssembler | Setback::Unshared) => self.finish_alone().await,
+                Err(Setback::Unshared) => self.finish_alone().await,
                 Err(Setback::Changed) => self.fetch_the_rest(TRIES_FOR_EDITION).await,
                 opened => opened,
             };
             match opened {
                 Ok(body) => return Ok(body.into_chunks()),
                 Err(Setback::Failed(failure)) => self.retry(failure.message, failure.retry_after).await?,
-                Err(Setback::NoAssembler) => self.retry(String::new(), None).await?,
                 Err(Setback::Changed) => return Err("the origin has changed the file".into()),
                 Err(Setback::Unshared) => return Err("the origin would not send the rest of the file".into()),
             }

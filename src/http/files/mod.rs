@@ -168,7 +168,7 @@ impl Proxy {
                     return Ok((Outcome { trace, result: Err(failure) }, None));
                 }
                 Err(Setback::Changed) => {}
-                Err(Setback::Unshared | Setback::NoAssembler) => break,
+                Err(Setback::Unshared) => break,
             }
         }
         Err(unshared)

@@ -18,8 +18,8 @@ const KEPT: Span = Span::secs(30 * 86_400);
 /// The one header of a stored slice, if an object fetched it.
 const BY_OBJECT: &str = "fetched-by-object";
 
-pub(super) fn is_from_an_object(slice: &Headers) -> bool {
-    slice.value(BY_OBJECT).is_some()
+pub(super) fn is_from_an_object(slice: &Content) -> bool {
+    slice.headers.value(BY_OBJECT).is_some()
 }
 
 /// Some bytes of one edition of a file.
@@ -106,10 +106,10 @@ impl Source for SliceFetcher {
         self.fetcher.portable_with(Some(&self.slice))
     }
 
-    fn assemble(&self, journal: u64) -> Task<'_, Option<Body>> {
+    fn assemble(&self, journal: u64, needs_trial: bool) -> Task<'_, Option<Body>> {
         Box::pin(async move {
             self.cache.sync_purges_through(&self.fetcher.runtime, journal).await?;
-            Download::new(&self.cache, self.fetcher.clone(), self.slice.clone()).take_over().await
+            Download::new(&self.cache, self.fetcher.clone(), self.slice.clone()).take_over(needs_trial).await
         })
     }
 
@@ -136,6 +136,10 @@ impl Source for SliceFetcher {
                 judge(Exchange { rule, secrets, status: judged, headers: &headers, tags, sent, received }),
                 refusal,
             ) {
+                // These statuses are Cloudflare's own, for an origin that it did not find.
+                (Verdict::Outage(failure, _), _) if status >= 520 => {
+                    Verdict::Outage(Failure { cause: Cause::Unreachable, ..failure }, None)
+                }
                 (Verdict::Outage(failure, _), _) => Verdict::Outage(failure, None),
                 (_, Some(refusal)) => refusal,
                 (Verdict::Shared(terms) | Verdict::Uncacheable(_, Some(terms)), _)
