@@ -76,15 +76,15 @@ function cpu(size) {
 /** @returns {Promise<import("./report.js").Table[]>} */
 export async function files() {
   /** @type {(string | number)[][]} */
-  const rows = [["Origin", "Forwarding, MB/s", "Herdgate, cold", "From the shards", "Bare store, cold", "Stored"]];
+  const rows = [["Origin", "Forwarding, MB/s", "Herdgate, cold", "Second", "Third", "Bare store, cold", "Stored"]];
   for (const [label, origin] of Object.entries(ORIGINS)) {
     say(`files: ${label}`);
     const [forward] = await speeds("forward", origin, 1);
-    const others = [...(await speeds("Herdgate", origin, 2)), ...(await speeds("store", origin, 2))];
+    const others = [...(await speeds("Herdgate", origin, 3)), ...(await speeds("store", origin, 2))];
     rows.push([label, forward, ...others.map((speed) => percent(speed / forward))]);
   }
   const [small, large] = [await cpu(SIZE), await cpu(4 * SIZE)];
-  rows.push(["The isolate's CPU at 10 MB/s, for 50 MB and 200 MB", "", ...small.map((time, i) => `${time}, ${large[i]}`), "", ""]);
+  rows.push(["The isolate's CPU at 10 MB/s, for 50 MB and 200 MB", "", ...small.map((time, i) => `${time}, ${large[i]}`), "", "", ""]);
   const heading = ["Milliseconds for 1,000 cold bytes", "A small file", "Near the end of 50 MB", "Of 500 MB"];
   return [{ name: "files", rows }, { name: "seeks", rows: [heading, await seeks("forward"), await seeks("Herdgate")] }];
 }
