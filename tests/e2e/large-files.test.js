@@ -194,6 +194,19 @@ test("a download is whole if objects have lost their way to the origin since the
   assert.ok((await own.fetch(page.path)).body.equals(body));
 });
 
+for (const status of [403, 508, 530]) {
+  test(`and so it is if objects then get a ${status}`, async (t) => {
+    const own = await useRig({ settings }, t);
+    const visitor = { "cf-connecting-ip": "192.0.2.1" };
+    const page = own.origin.page(serveFile({ body }));
+    await visit(own, page.path, { headers: { ...visitor, range: `bytes=0-${2 * SLICE - 1}` } });
+    // Only an object sends this header.
+    page.script = (call) => (call.headers["x-real-ip"] ? { status } : serveFile({ body })(call));
+    assert.ok((await own.fetch(page.path, { headers: visitor })).body.equals(body));
+    assert.ok(page.calls.slice(3).some((call) => call.headers["x-real-ip"]));
+  });
+}
+
 test("a client that leaves ends its download, before an assembler has taken it over or after", async () => {
   for (const slices of [0, 20]) {
     const page = rig.origin.page(serveFile({ body: Buffer.alloc(200 * SLICE) }));

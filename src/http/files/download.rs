@@ -298,7 +298,7 @@ fn content_of(read: Result<Outcome, Pass>) -> Result<Content, Setback> {
     match read {
         Err(Pass(_, marker)) => Err(marker.map_or(Setback::Unshared, |marker| refused(marker.reason))),
         Ok(Outcome { result: Err(failure), .. }) => Err(Setback::Failed(failure)),
-        Ok(Outcome { trace: Trace::Failed(..), .. }) => Err(Setback::Failed(Failure::new(Cause::Error))),
+        Ok(Outcome { trace: Trace::Failed(_, _, cause), .. }) => Err(Setback::Failed(Failure::new(cause))),
         Ok(Outcome { trace: Trace::Unstored(_, _, reason), .. }) => Err(refused(reason)),
         Ok(Outcome { result: Ok(content), .. }) => Ok(content),
     }
