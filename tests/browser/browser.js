@@ -16,8 +16,9 @@ const PATIENCE = 180_000;
 /** The figures between the opening and the playground. */
 export const CHAPTERS = ["ttl", "flight", "isolates", "stale", "xfetch", "jitter", "shield", "hot", "outage", "gate"];
 
+/** The whole browser would build a window for every test, at three times the CPU. */
 export function launch() {
-  const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+  const executablePath = execFileSync("sh", ["-c", "command -v chromium-headless-shell"], { encoding: "utf8" }).trim();
   return chromium.launch({ executablePath, args: ["--disable-gpu"] });
 }
 
