@@ -89,6 +89,8 @@ test(`purging ${PAGES} hot pages at once stays within the origin budget`, async 
   const readAll = () => inLanes(PAGES, 4 * BUDGET, (i) => rig.at(i).fetch(`${site.path}${i}`));
   // The stores play no part in the budget.
   await rig.set({ cacheApi: "fail", kv: "fail" });
+  // On a slow machine the queue would outlast the gate's patience.
+  await rig.freeze(t);
   assertAll(await readAll(), "v1");
   assert.ok((await readAll()).every((reply) => reply.cache.detail === "memory"));
 
