@@ -154,6 +154,12 @@ impl Source for Fetcher {
 }
 
 impl Fetcher {
+    /// Whether the zone's cache may answer this request. It looks at neither cookies nor our key, so the request must be
+    /// anonymous and keyed by its URL.
+    pub(super) fn suits_the_zone(&self) -> bool {
+        self.is_on_the_zone() && self.lookup.key == self.lookup.url && self.is_within(Audience::Anonymous)
+    }
+
     fn has_ignored(&self) -> bool {
         self.drops_query || self.visitor().drops_cookies()
     }

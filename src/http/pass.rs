@@ -3,14 +3,14 @@
 //! The runtime sends these itself, so that their bodies, and a WebSocket, never leave it.
 
 use super::{
-    Directives, Exchange, File, Forward, Outgoing, Proxy, Response, Shape, Step, Target, Upstream, Visitor,
+    Directives, Exchange, File, Forward, Outgoing, Proxy, Response, Shape, Step, Target, Visitor,
     cache_status, files::can_be_sliced, judge, outage, target::client_of, upstream::hide_secrets,
 };
 use crate::{
     cache::{Pass, PassMarker},
-    flight::{Asker, Verdict},
+    flight::Verdict,
     gate::{Claim, Gate, Permit, Purpose},
-    model::{Audience, Bypass, Cause, Failure, Fields, Miss, Outcome, PARTIAL, Reason, Trace, Url, digits},
+    model::{Bypass, Cause, Failure, Fields, Miss, Outcome, PARTIAL, Reason, Trace, Url, digits},
     platform::{Runtime, within},
     policy::{Span, Time},
     settings::Rule,
@@ -113,17 +113,13 @@ impl Passing {
         }
     }
 
-    /// What Herdgate will not store for want of a lifetime, or for its size, is left to the zone's cache. That cache looks
-    /// at neither cookies nor our key, so only a request that is anonymous and keyed by its URL goes through it.
+    /// What Herdgate will not store for want of a lifetime, or for its size, is left to the zone's cache.
     fn uses_zone_cache(&self) -> bool {
         let Why::Unshared(Pass(_, Some(PassMarker { reason, .. }))) = self.why else {
             return self.why == Why::Bypass(Bypass::ZoneCache);
         };
-        let request = &*self.request;
-        reason.suits_the_zone()
-            && **self.proxy.upstream(&self.rule) == Upstream::Zone
-            && Target::of(&self.proxy.cache.settings, request).is_ok_and(|target| target.key() == target.url)
-            && Visitor { request, rule: &self.rule }.is_within(Audience::Anonymous)
+        let fetcher = || self.proxy.fetcher(&self.runtime, self.request.clone(), Purpose::Client);
+        reason.suits_the_zone() && fetcher().is_ok_and(|fetcher| fetcher.suits_the_zone())
     }
 
     /// How long to wait for the headers. A write is never timed out: the client would be told that it failed, and the

@@ -84,8 +84,11 @@ impl Proxy {
             let fetcher = self.fetcher(&runtime, request, Purpose::Client).ok()?;
             let fetcher = Rc::new(Fetcher { is_in_object: true, ..Rc::unwrap_or_clone(fetcher) });
             Some(match slice {
-                Some(slice) if IS_COMPLETE => slice.read_by(&self.cache, fetcher),
-                _ => (fetcher.lookup.clone(), fetcher as Rc<dyn Source>),
+                Some(slice) if IS_COMPLETE => {
+                    let (lookup, source) = slice.read_by(&self.cache, fetcher);
+                    (lookup, Rc::new(source) as Rc<dyn Source>)
+                }
+                _ => (fetcher.lookup.clone(), fetcher as _),
             })
         })
     }

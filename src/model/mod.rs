@@ -19,7 +19,7 @@ pub(crate) use headers::{digits, members, split};
 pub use journal::{Journal, MAX_MARKS, MAX_RECORDS, Mark, Standing, is_tag};
 pub use markers::{Marker, Markers, Note};
 pub use outcome::{
-    Bypass, Cause, Content, ErrorPage, Failure, Miss, Outcome, Reason, Staleness, Tier, Trace,
+    Bypass, Cause, Content, ErrorPage, Failure, Miss, Outcome, Reason, Staleness, Tier, Trace, is_unreached,
 };
 pub use region::Region;
 pub use telemetry::{Counts, LATENCY_BOUNDS, Telemetry, loggable, merge};

@@ -185,6 +185,12 @@ pub struct ErrorPage {
     pub body: Vec<u8>,
 }
 
+/// Whether a status stands for an answer that never came from the origin. 508 is this Worker finding its own request,
+/// and 520 to 530 are Cloudflare's.
+pub fn is_unreached(status: u16) -> bool {
+    matches!(status, 508 | 520..=530)
+}
+
 impl Failure {
     /// A failure with nothing to add to its cause.
     pub fn new(cause: Cause) -> Failure {

@@ -12,8 +12,8 @@ use std::{cell::RefCell, rc::Rc};
 
 /// An object that has been silent for this long is hung.
 const SILENCE: Span = Span(HEARTBEAT.0 + 1_500);
-/// The same for a shard of slices. Its answer may queue behind a crowd's megabytes, and each caller that gave up on it
-/// would ask the origin for megabytes more.
+/// The same for a shard of slices or an assembler. Its answer may queue behind a crowd's megabytes, and each caller that
+/// gave up on it would ask the origin for megabytes more.
 const SLICE_SILENCE: Span = Span::secs(15);
 /// How long an object counts as down after it failed.
 const REST: Span = Span::secs(10);
@@ -67,7 +67,7 @@ impl Client {
     }
 
     fn silence(&self, name: Name) -> Span {
-        if !name.has_slices(&self.settings) {
+        if !name.sends_slices(&self.settings) {
             return SILENCE;
         }
         // The shard must be found down before the fill itself times out.

@@ -53,9 +53,10 @@ impl Name {
         Name::Shard(location(origin), settings.shards + slice.bucket(settings.shards.max(SLICE_SHARDS)))
     }
 
-    /// Whether it is such a shard.
-    pub fn has_slices(self, settings: &Settings) -> bool {
+    /// Whether it is a shard of slices or an assembler.
+    pub fn sends_slices(self, settings: &Settings) -> bool {
         matches!(self, Name::Shard(_, shard) if shard >= settings.shards)
+            || matches!(self, Name::Assembler(..))
     }
 
     /// An assembler in `region`, chosen by the number `random`.

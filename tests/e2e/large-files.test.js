@@ -130,7 +130,7 @@ test("a slice that breaks off is never followed by the next", async () => {
   assert.ok(!reply.complete && reply.body.equals(body.subarray(0, reply.body.length)));
 });
 
-test("a long download from across the world costs its isolate two slices, and an object in its region the rest", async (t) => {
+test("a long download from across the world costs its isolate one slice, and an object in its region the rest", async (t) => {
   const far = await useRig({ isolates: 2, regions: ["oc", "weur"], originRegion: "enam", distance: 10, settings: { ...settings, shield: { location: "enam" } } }, t);
   const long = randomBytes(30 * SLICE + 77);
   const page = far.origin.page(serveFile({ body: long }));
@@ -139,20 +139,20 @@ test("a long download from across the world costs its isolate two slices, and an
   assert.deepEqual([assemblers.map(([, region]) => region), (await far.counts()).byPath["/assemble"]], [["oc"], 1]);
   const { calls } = await far.isolates[0].control("report");
   const acquired = Object.entries(calls).reduce((sum, [call, n]) => sum + (call.includes("/acquire") ? n : 0), 0);
-  assert.equal(acquired, 3, "the head and two slices");
+  assert.equal(acquired, 2, "the head and one slice");
   const resumed = await visit(far, page.path, { headers: { range: `bytes=${SLICE + 9}-${29 * SLICE}` } }, 1);
   assert.ok(resumed.body.equals(long.subarray(SLICE + 9, 29 * SLICE + 1)));
   assert.deepEqual([page.calls.length, new Set(ranges(page)).size], [32, 31]);
 });
 
-test("with no assembler to be had, an isolate reads three slices and takes the rest as one range", async (t) => {
+test("with no assembler to be had, an isolate reads two slices and takes the rest as one range", async (t) => {
   const long = randomBytes(15 * SLICE);
   for (const trouble of [{ objectFetch: "fail" }, { objects: { "assembler/*": "fail" } }, { shield: "fail" }]) {
     const own = await useRig({ settings }, t);
     const page = own.origin.page(serveFile({ body: long }));
     await own.set(trouble);
     assert.ok((await visit(own, page.path)).body.equals(long));
-    const wanted = [[0, 1], [1, 2], [2, 3], [3, 15]].map(([from, to]) => `bytes=${from * SLICE}-${to * SLICE - 1}`);
+    const wanted = [[0, 1], [1, 2], [2, 15]].map(([from, to]) => `bytes=${from * SLICE}-${to * SLICE - 1}`);
     assert.deepEqual(ranges(page).toSorted(), wanted.toSorted());
   }
 });
@@ -182,14 +182,14 @@ test("on a zone, that rest is left to the zone's cache, unless it is personal or
   for (const [headers, zoned, expected] of [[{}, file, [true]], [{ cookie: "sid=1" }, file, [false]], [{}, older, [true, false]]]) {
     const page = own.origin.page((call) => serveFile(isZoned(call) ? zoned : file)(call), "/__zone");
     assert.ok((await visit(own, page.path, { headers })).body.equals(body));
-    assert.deepEqual(page.calls.map(isZoned), [false, false, false, false, ...expected]);
+    assert.deepEqual(page.calls.map(isZoned), [false, false, false, ...expected]);
   }
 });
 
-test("a download is whole if objects have lost their way to the origin since they stored its first slices", async (t) => {
+test("a download is whole if objects have lost their way to the origin since they stored its first slice", async (t) => {
   const own = await useRig({ settings }, t);
   const page = own.origin.page(serveFile({ body }));
-  await visit(own, page.path, { headers: { range: `bytes=0-${2 * SLICE - 1}` } });
+  await visit(own, page.path, { headers: { range: `bytes=0-${SLICE - 1}` } });
   await own.set({ objectFetch: "fail" });
   assert.ok((await own.fetch(page.path)).body.equals(body));
 });
@@ -199,11 +199,11 @@ for (const status of [403, 508, 530]) {
     const own = await useRig({ settings }, t);
     const visitor = { "cf-connecting-ip": "192.0.2.1" };
     const page = own.origin.page(serveFile({ body }));
-    await visit(own, page.path, { headers: { ...visitor, range: `bytes=0-${2 * SLICE - 1}` } });
+    await visit(own, page.path, { headers: { ...visitor, range: `bytes=0-${SLICE - 1}` } });
     // Only an object sends this header.
     page.script = (call) => (call.headers["x-real-ip"] ? { status } : serveFile({ body })(call));
     assert.ok((await own.fetch(page.path, { headers: visitor })).body.equals(body));
-    assert.ok(page.calls.slice(3).some((call) => call.headers["x-real-ip"]));
+    assert.ok(page.calls.slice(2).some((call) => call.headers["x-real-ip"]));
   });
 }
 

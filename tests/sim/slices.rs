@@ -67,6 +67,17 @@ fn a_crowd_that_seeks_costs_only_the_slices_that_it_touches() {
 }
 
 #[test]
+fn a_player_that_is_still_on_the_slice_that_it_sought_costs_no_other() {
+    let (mut world, site) = Site::start(config());
+    send(&mut world, 0, Request { method: "HEAD".into(), ..Request::page(0) });
+    let sought = Request::page(0).with("range", &format!("bytes={SLICE}-"));
+    let player = world.request(0, Request { pace: Span::secs(2), ..sought });
+    world.run(Span::secs(1));
+    assert_eq!(site.sent.borrow()[1..], [(206, SLICE..2 * SLICE)]);
+    assert!(holds(&world.wait(player).expect("an answer"), SLICE..LENGTH));
+}
+
+#[test]
 fn a_cold_range_near_the_end_starts_as_soon_as_a_small_file_would() {
     for (shield, range, lifetime) in [
         (true, LENGTH - 100..LENGTH, "max-age=60"),
@@ -183,14 +194,13 @@ fn a_file_that_changes_midway_breaks_off_and_the_next_client_gets_the_new_one() 
         let (mut world, site) = Site::start(config());
         let weak = Rc::downgrade(&site);
         site.amend(move |_, page| {
-            if page.headers.value("content-range").is_some_and(|it| it.contains(&format!(" {}-", 3 * SLICE)))
-            {
+            if page.headers.value("content-range").is_some_and(|it| it.contains(" 0-")) {
                 weak.upgrade().expect("the site").edition.set(2);
             }
         });
         let broken = send(&mut world, 0, Request { pace: Span(500), ..request });
         assert!(broken.body.is_err_and(|why| why.ends_with("the origin has changed the file")));
-        assert!(broken.before_the_break == site::bytes(1, 0..4 * SLICE));
+        assert!(broken.before_the_break == site::bytes(1, 0..SLICE));
         assert_eq!(download(&mut world, 0), 2);
         world.run(PAST_LAG);
         assert_eq!((download(&mut world, 5), site.count(304)), (2, 0));
@@ -200,9 +210,9 @@ fn a_file_that_changes_midway_breaks_off_and_the_next_client_gets_the_new_one() 
 #[test]
 fn a_download_asks_only_once_more_for_a_file_whose_length_has_changed() {
     let (mut world, site) = Site::start(config());
-    site.length.set(3 * SLICE);
-    assert!(holds(&send(&mut world, 0, range_of(0..2 * SLICE)), 0..2 * SLICE));
-    site.length.set(3 * SLICE + 1);
+    site.length.set(2 * SLICE);
+    assert!(holds(&send(&mut world, 0, range_of(0..SLICE)), 0..SLICE));
+    site.length.set(2 * SLICE + 1);
     let before = site.count(206);
     assert!(send(&mut world, 0, Request::page(0)).body.is_err());
     assert_eq!(site.count(206) - before, 2, "the last slice, and then the rest");
@@ -325,7 +335,7 @@ fn each_variant_and_each_user_has_slices_of_their_own() {
     for header in ["accept-language", "authorization", "cookie"] {
         let (mut world, site) = Site::start(config());
         // A request with a credential reads no more slices than these.
-        let length = if header == "accept-language" { LENGTH } else { 3 * SLICE };
+        let length = if header == "accept-language" { LENGTH } else { 2 * SLICE };
         site.length.set(length);
         site.amend(move |fetch, page| {
             // The validator is the same for both, as a date would be.
@@ -354,7 +364,7 @@ fn a_long_download_goes_on_through_an_assembler_and_then_from_the_origin() {
     // No assembler can take over with no shield, or for a request whose credential must not cross it.
     let (guest, member) = (Request::page(0), Request::page(0).with("authorization", "a"));
     for (shield, request, slices, assemblers) in
-        [(true, guest.clone(), 2 + 256, 1), (false, guest, 3, 0), (true, member, 3, 0)]
+        [(true, guest.clone(), 1 + 256, 1), (false, guest, 2, 0), (true, member, 2, 0)]
     {
         let mut config = Config { shield, ..config() };
         config.settings.max_object = 1000;

@@ -5,7 +5,7 @@ use crate::{
     flight::{Answer, Verdict},
     gate::Purpose,
     http::{Target, decoder, outage},
-    model::{Cause, Content, Headers, Region},
+    model::{Cause, Content, Headers, Region, is_unreached},
     platform::{Body, within},
     policy::{Span, Time},
     protocol::{Name, Probe},
@@ -109,11 +109,11 @@ impl Call<'_> {
         let (cache, runtime) = (&self.proxy.cache, self.runtime);
         let Target { url: keyed, rule, .. } = Target::of_url(&cache.settings, url);
         let shard = cache.shard(&keyed, rule);
-        let lent = "Isolates then fetch in its place, at the cost of a further trip, and only the first 12 MiB of a large file is kept. Let the origin admit all of Cloudflare's addresses, or give it a name of its own in ORIGIN.";
+        let lent = "Isolates then fetch in its place, at the cost of a further trip, and only the start of a large file is kept. Let the origin admit all of Cloudflare's addresses, or give it a name of its own in ORIGIN.";
         let first = match self.trip(shard, url, deadline).await {
             Some((Ok(got), took)) if got == status => took,
             // A shard cannot tell such an answer from the origin's own, and would hand it to visitors.
-            Some((Ok(got), _)) if !matches!(got, 403 | 508 | 520..=530) => {
+            Some((Ok(got), _)) if got != 403 && !is_unreached(got) => {
                 let message =
                     format!("An object gets status {got} from the origin, where an isolate gets {status}.");
                 return vec![failure(

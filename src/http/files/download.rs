@@ -1,7 +1,7 @@
 //! One client's way through a file: slice after slice, a few of them opened ahead.
 //!
 //! Each slice costs its reader some CPU, of which a request on the Free plan has 10 ms and an object 30 s. So an isolate
-//! reads only the first few, and takes the rest as one stream from an *assembler*, an object that goes the same way.
+//! reads only the first, and takes the rest as one stream from an *assembler*, an object that goes the same way.
 //! Where no object can, the rest comes from the origin, by way of the zone's cache if there is one.
 
 mod alone;
@@ -24,8 +24,9 @@ use std::{cell::Cell, collections::VecDeque, ops::Range, rc::Rc};
 const SLICE: usize = 4 << 20;
 /// The most slices that are open ahead. With the one in use, they leave two of a request's six connections free.
 const AHEAD: usize = 3;
-/// The most slices that an isolate reads for one download. Each takes about 2 ms of CPU, as does an assembler's stream.
-const ISOLATE_SHARE: usize = 3;
+/// The most slices that an isolate reads for one download, the last only if it ends there or no assembler is to be had.
+/// Each takes about 2 ms of CPU, as do its copy to the data centre and an assembler's stream.
+const ISOLATE_SHARE: usize = 2;
 /// The same for an assembler. The Free plan allows a request 1,000 calls to objects, and a slice takes up to three.
 const ASSEMBLER_SHARE: usize = 256;
 /// It also allows 50 fetches and calls to the Cache API, and the cache makes up to 16 of the latter.
@@ -79,6 +80,7 @@ pub(super) struct Download {
     current: Option<Box<dyn Chunks>>,
     /// What follows it, in order.
     ahead: VecDeque<Asked>,
+    /// How many slices to keep open ahead.
     depth: usize,
     slices_read: usize,
     /// Whether an object fetched any of those, once one has come.
@@ -125,6 +127,7 @@ impl Download {
             },
         };
         self.current = Some(first.into_chunks());
+        self.depth = self.depth.max(1);
         Ok(())
     }
 
@@ -204,7 +207,7 @@ impl Download {
     fn read(&self, range: &Range<usize>) -> Task<'static, Result<Content, Setback>> {
         let (lookup, source) = self.part(range).read_by(&self.cache, self.shared.clone());
         let (cache, runtime) = (self.cache.clone(), self.client.runtime.clone());
-        Box::pin(async move { content_of(cache.read(&runtime, lookup, source).await) })
+        Box::pin(async move { content_of(cache.read(&runtime, lookup, Rc::new(source)).await) })
     }
 
     fn spawn(&self, range: Range<usize>, read: Task<'static, Opened>) -> Asked {
@@ -238,7 +241,7 @@ impl Download {
             }
         };
         let has_enough = self.ahead.iter().all(|further| further.body.is_given());
-        self.read_ahead(range.end, self.depth.saturating_sub(has_enough.into()).max(1));
+        self.read_ahead(range.end, self.depth - usize::from(has_enough && self.depth > 1));
         let wanted = &self.wanted.range;
         Ok(body.cut(wanted.start - range.start..wanted.end.min(range.end) - range.start))
     }

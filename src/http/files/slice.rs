@@ -5,7 +5,7 @@ use crate::{
     cache::Cache,
     flight::{Answer, Ask, Asker, Lookup, Source, Terms, Verdict, variant_key},
     http::{Exchange, Fetched, Outgoing, Visitor, fetcher::Fetcher, judge, upstream::hide_secrets},
-    model::{Audience, Cause, Content, Failure, Headers, PARTIAL, Reason, digits},
+    model::{Audience, Cause, Content, Failure, Headers, PARTIAL, Reason, digits, is_unreached},
     platform::{Blob, Body, Task},
     policy::{Lifetime, Span},
 };
@@ -31,35 +31,22 @@ pub(in crate::http) struct Slice {
     pub(super) range: Range<usize>,
 }
 
-struct SliceFetcher {
+pub(in crate::http) struct SliceFetcher {
     cache: Rc<Cache>,
     fetcher: Rc<Fetcher>,
     slice: Slice,
-    uses_zone_cache: bool,
+    pub(super) uses_zone_cache: bool,
 }
 
 impl Slice {
     /// What to ask of the read path for this slice of the file that `fetcher` asks for.
-    pub(in crate::http) fn read_by(
-        self,
-        cache: &Rc<Cache>,
-        fetcher: Rc<Fetcher>,
-    ) -> (Lookup, Rc<dyn Source>) {
-        self.read_through(cache, fetcher, false)
-    }
-
-    pub(super) fn read_through(
-        self,
-        cache: &Rc<Cache>,
-        fetcher: Rc<Fetcher>,
-        uses_zone_cache: bool,
-    ) -> (Lookup, Rc<dyn Source>) {
+    pub(in crate::http) fn read_by(self, cache: &Rc<Cache>, fetcher: Rc<Fetcher>) -> (Lookup, SliceFetcher) {
         let Slice { file: File { length, validator }, vary, range: Range { start, end } } = &self;
         let variant = variant_key(&fetcher.lookup.key, vary, &*fetcher);
         let key = format!("{variant}\nslice {start}-{end}/{length} {validator}");
         (
             Lookup { key, is_slice: true, ..fetcher.lookup.clone() },
-            Rc::new(SliceFetcher { cache: cache.clone(), fetcher, slice: self, uses_zone_cache }),
+            SliceFetcher { cache: cache.clone(), fetcher, slice: self, uses_zone_cache: false },
         )
     }
 
@@ -136,8 +123,7 @@ impl Source for SliceFetcher {
                 judge(Exchange { rule, secrets, status: judged, headers: &headers, tags, sent, received }),
                 refusal,
             ) {
-                // These statuses are Cloudflare's own, for an origin that it did not find.
-                (Verdict::Outage(failure, _), _) if status >= 520 => {
+                (Verdict::Outage(failure, _), _) if is_unreached(status) => {
                     Verdict::Outage(Failure { cause: Cause::Unreachable, ..failure }, None)
                 }
                 (Verdict::Outage(failure, _), _) => Verdict::Outage(failure, None),

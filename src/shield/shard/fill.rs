@@ -4,7 +4,7 @@ use super::{Caller, Shard};
 use crate::{
     flight::{Commit, Delivery, Fetch, Leader, Lookup, Source, next_version},
     gate::{Permit, Purpose},
-    model::{Audience, Cause, Ending, Entry, Failure, Headers, Id, Own, Reason},
+    model::{Audience, Cause, Ending, Entry, Failure, Headers, Id, Own, Reason, is_unreached},
     platform::{Body, Fault, Handoff, PIECE},
     policy::{Phase, Span, Time},
     protocol::{Acquired, Gates, LEASE, Lease, Publish},
@@ -34,9 +34,8 @@ pub(super) enum Reach {
     LendsUntil(Time),
 }
 
-/// Whether a fetch failed in a way that an isolate's might not. Cloudflare does not say where an object's fetch of its
-/// own zone goes: 508 is this Worker finding its own request, and 520 to 530 are for an origin that was not found.
-/// A 403 may be a firewall that admits only isolates, unless this object `has_reached` the origin before.
+/// Whether a fetch failed in a way that an isolate's might not: Cloudflare does not say where an object's fetch of its
+/// own zone goes. A 403 may be a firewall that admits only isolates, unless this object `has_reached` the origin before.
 fn is_lost(Delivery { ending, own, .. }: &Delivery, has_reached: bool) -> bool {
     let status = match (ending, own) {
         (_, Some(own)) => own.origin_status,
@@ -44,7 +43,7 @@ fn is_lost(Delivery { ending, own, .. }: &Delivery, has_reached: bool) -> bool {
         (Ending::Failed(failure, _), _) => return failure.cause == Cause::Unreachable,
         _ => return false,
     };
-    matches!(status, 508 | 520..=530) || (status == 403 && !has_reached)
+    is_unreached(status) || (status == 403 && !has_reached)
 }
 
 /// A fill that has its slot at the gate.

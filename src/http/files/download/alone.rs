@@ -3,9 +3,9 @@
 use super::{Download, Setback};
 use crate::{
     cache::Cached,
-    flight::{Answer, Asker, Source, Verdict},
+    flight::{Answer, Asker, Verdict},
     http::{File, fetcher::Fetcher},
-    model::{Audience, Headers, Mark, Outcome, Reason, Trace, loggable},
+    model::{Headers, Mark, Outcome, Reason, Trace, loggable},
     platform::Body,
 };
 use std::rc::Rc;
@@ -56,7 +56,7 @@ impl Download {
     pub(super) async fn fetch_the_rest(&self, tries: u32) -> Result<Body, Setback> {
         let (lookup, source) = self.wanted.clone().read_by(&self.cache, self.client.clone());
         for _ in 0..tries {
-            let answer = self.cache.fetch_alone(&self.client.runtime, &lookup, &*source, "pass").await;
+            let answer = self.cache.fetch_alone(&self.client.runtime, &lookup, &source, "pass").await;
             match answer.map_err(Setback::Failed)? {
                 Answer { verdict: Verdict::Outage(failure, _), .. } => return Err(Setback::Failed(failure)),
                 Answer { verdict: Verdict::Inconclusive(Reason::Changed), .. } => {}
@@ -76,16 +76,12 @@ impl Download {
         }
     }
 
-    /// That rest from the zone's cache, which kept such files before Herdgate came, if it has this edition. That cache
-    /// looks at neither cookies nor our key.
+    /// That rest from the zone's cache, which kept such files before Herdgate came, if it has this edition.
     async fn ask_the_zone(&self) -> Option<Body> {
-        let Fetcher { runtime, lookup, .. } = &*self.client;
-        let is_plain = self.client.is_within(Audience::Anonymous)
-            && lookup.key == lookup.url
-            && self.wanted.vary.is_empty();
-        let client = (is_plain && self.client.is_on_the_zone()).then(|| self.client.clone())?;
-        let (lookup, source) = self.wanted.clone().read_through(&self.cache, client, true);
-        let answer = self.cache.fetch_alone(runtime, &lookup, &*source, "pass").await.ok()?;
+        (self.client.suits_the_zone() && self.wanted.vary.is_empty()).then_some(())?;
+        let (lookup, mut source) = self.wanted.clone().read_by(&self.cache, self.client.clone());
+        source.uses_zone_cache = true;
+        let answer = self.cache.fetch_alone(&self.client.runtime, &lookup, &source, "pass").await.ok()?;
         matches!(answer.verdict, Verdict::Shared(_)).then_some(answer.content.body)
     }
 }
