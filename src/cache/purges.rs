@@ -230,8 +230,8 @@ impl Cache {
 
     /// Brings the copy as far as another's, which goes up to the purge `number`, unless that cannot be done now.
     pub(crate) async fn sync_purges_through(self: &Rc<Self>, runtime: &Runtime, number: u64) -> Option<()> {
-        if self.last_purge() < number {
-            self.sync_purges(runtime).await.ok()?;
+        if self.last_purge() < number && self.sync_purges(runtime).await.is_err() {
+            self.sync_from_data_centre(runtime).await;
         }
         (self.last_purge() >= number).then_some(())
     }

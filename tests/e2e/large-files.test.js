@@ -112,9 +112,9 @@ test("a file arrives whole from servers that take turns, and each give it a vali
   for (const isolate of [0, 1, 0]) assert.ok((await visit(rig, page.path, {}, isolate)).body.equals(body));
 });
 
-test("a slice that breaks off is never followed by the next", async () => {
-  const end = barrier();
-  const page = rig.origin.page(async (call) => {
+test("a slice that breaks off is tried again, and never followed by the next", async (t) => {
+  const [own, end] = [await useRig({ settings }, t), barrier()];
+  const page = own.origin.page(async (call) => {
     if (!call.headers.range?.startsWith(`bytes=${SLICE}-`)) return serveFile({ body })(call);
     const range = `bytes ${SLICE}-${2 * SLICE - 1}/${body.length}`;
     // With no length, the end of the connection looks like the end of the body.
@@ -123,11 +123,12 @@ test("a slice that breaks off is never followed by the next", async () => {
     await end.wait();
     call.response.end();
   });
-  const client = rig.at(0).open(page.path);
+  const client = own.at(0).open(page.path);
   await until(() => received(client) > SLICE);
   end.open();
   const reply = await client.reply;
   assert.ok(!reply.complete && reply.body.equals(body.subarray(0, reply.body.length)));
+  assert.equal(ranges(page).filter((range) => range.startsWith(`bytes=${SLICE}-`)).length, 4);
 });
 
 test("a long download from across the world costs its isolate one slice, and an object in its region the rest", async (t) => {

@@ -6,7 +6,7 @@ mod site;
 
 use crate::support::{PAST_LAG, calls, fetches, get, post, purge, send};
 use herdgate::{
-    model::{Fields, Mark, Tier, Trace},
+    model::{Fields, Mark, Region, Tier, Trace},
     policy::Span,
     protocol::Name,
     settings::Settings,
@@ -306,8 +306,8 @@ fn a_file_that_cannot_be_sliced_comes_from_the_origin() {
         let (mut world, site) = Site::start(config);
         flaw(&site);
         assert!(crowd(&mut world, 5, |_| Request::page(0)).iter().all(|it| holds(it, 0..site.length.get())));
-        // An origin that only claims to serve ranges is also asked, once, for the three slices that are read ahead.
-        let most = if site.has_ranges.get() { 7 } else { 10 };
+        // An origin that only claims to serve ranges is also asked, once, for the first slice.
+        let most = if site.has_ranges.get() { 7 } else { 8 };
         assert!(
             site.count(206) == 0 && (5..=most).contains(&site.count(200)),
             "flaw {index}: {:?}",
@@ -404,20 +404,49 @@ fn more_cold_files_than_the_shards_have_connections_for_still_cost_one_copy_each
 
 #[test]
 fn an_origin_that_stumbles_as_assemblers_take_over_is_not_asked_by_each_client() {
-    for (count, retry_after) in [(2, None), (3, None), (1, Some("5"))] {
+    for (status, seconds, retry_after) in
+        [(503, 1, None), (503, 2, None), (503, 1, Some("5")), (522, 1, None), (522, 2, None), (522, 3, None)]
+    {
         let (mut world, site) = Site::start(config());
-        let errors = std::cell::Cell::new(0);
+        let until = std::cell::OnceCell::new();
         site.amend(move |fetch, page| {
-            let third = format!("bytes={}-", 2 * SLICE);
-            if fetch.headers.value("range").is_some_and(|it| it.starts_with(&third)) && errors.get() < count {
-                errors.update(|errors| errors + 1);
+            if fetch.headers.value("range").is_some_and(|it| !it.starts_with("bytes=0-"))
+                && fetch.arrived < *until.get_or_init(|| fetch.arrived + Span::secs(seconds))
+            {
                 page.fail();
+                page.status = status;
                 retry_after.iter().for_each(|seconds| page.headers.set("retry-after", seconds));
             }
         });
         assert!(crowd(&mut world, 20, |_| Request::page(0)).iter().all(|it| holds(it, 0..LENGTH)));
-        assert_eq!(site.count(206), 7, "{count} errors");
+        let bytes = site.sent.take().into_iter().filter(|it| it.0 == 206).map(|it| it.1.len()).sum::<usize>();
+        assert!(bytes <= LENGTH + 1, "{status} for {seconds} s: {bytes}");
     }
+}
+
+#[test]
+fn assemblers_go_on_while_the_journal_is_down() {
+    let (mut world, site) = Site::start(Config { data_centres: 1, ..config() });
+    purge(&mut world, Mark::tag("other"), false);
+    download(&mut world, 0);
+    for name in [Name::Journal, Name::Relay(Region::named(Region::NAMES[0]))] {
+        world.inject(Trouble::Object(name, Health::Failing));
+    }
+    assert!(crowd(&mut world, 20, |_| Request::page(0)).iter().all(|it| holds(it, 0..LENGTH)));
+    assert_eq!(site.count(206), 7);
+}
+
+#[test]
+fn an_assembler_that_has_just_hung_is_not_waited_for_again() {
+    let (mut world, _) = Site::start(Config { isolates: 1, ..config() });
+    download(&mut world, 0);
+    let name = |number| Name::assembler(Region::named(Region::NAMES[0]), number);
+    (0..4).for_each(|number| world.inject(Trouble::Object(name(number), Health::Hanging)));
+    let held_up = [0, 1].map(|_| {
+        let all = crowd(&mut world, 300, |_| range_of(SLICE - 1..2 * SLICE + 1));
+        all.iter().filter(|it| it.served.wait > Span::secs(10)).count()
+    });
+    assert!(held_up[0] > 0 && held_up[1] == 0, "{held_up:?}");
 }
 
 #[test]

@@ -31,6 +31,8 @@ const ISOLATE_SHARE: usize = 2;
 const ASSEMBLER_SHARE: usize = 256;
 /// It also allows 50 fetches and calls to the Cache API, and the cache makes up to 16 of the latter.
 const OWN_FETCHES: u32 = 16;
+/// How many assemblers are drawn in search of one that is up.
+const DRAWS: u32 = 8;
 /// How often a download tries again without getting any further, and the longest pause before it does.
 const RETRIES: (u32, Span) = (3, Span::secs(5));
 
@@ -83,7 +85,8 @@ pub(super) struct Download {
     /// How many slices to keep open ahead.
     depth: usize,
     slices_read: usize,
-    /// Whether an object fetched any of those, once one has come.
+    /// Whether an object fetched the last of those. An assembler is asked only once a slice has come since the last
+    /// one failed, or a short outage would use up a whole crowd's assemblers.
     objects_reach: Rc<Cell<Option<bool>>>,
     /// The position at which an assembler last failed.
     unassembled: Option<usize>,
@@ -150,13 +153,15 @@ impl Download {
     fn ask(&mut self, position: usize) -> Option<Asked> {
         let left = self.wanted.range.end.checked_sub(position).filter(|left| *left > 0)?;
         let spare = self.spare_slices();
-        let is_for_assembler = !self.client.is_in_object
+        if !self.client.is_in_object
             && self.unassembled != Some(position)
             && spare <= 1
             && left > spare * slice_size(&self.client.settings)
-            // One more slice may show that objects reach the origin, and so save the trial.
-            && (self.objects_reach.get()? || spare == 0);
-        is_for_assembler.then(|| self.ask_assembler(position)).flatten().or_else(|| self.ask_slice(position))
+            && let Some(rest) = self.ask_assembler(position, !self.objects_reach.get()?)
+        {
+            return Some(rest);
+        }
+        self.ask_slice(position)
     }
 
     /// How many more slices this request may read.
@@ -164,16 +169,14 @@ impl Download {
         (if self.client.is_in_object { ASSEMBLER_SHARE } else { ISOLATE_SHARE }) - self.slices_read
     }
 
-    fn ask_assembler(&self, position: usize) -> Option<Asked> {
+    fn ask_assembler(&self, position: usize, needs_trial: bool) -> Option<Asked> {
         let range = position..self.wanted.range.end;
-        let request = self
-            .shared
-            .portable_with(Some(&self.part(&range)))
-            .filter(|_| self.client.runtime.has_shield())?;
-        let needs_trial = self.objects_reach.get() != Some(true);
+        let request = self.shared.portable_with(Some(&self.part(&range)))?;
         let request = Assemble { request, journal: self.cache.last_purge(), needs_trial };
         let (cache, runtime) = (self.cache.clone(), self.client.runtime.clone());
-        let assembler = Name::assembler(cache.region(&runtime), cache.flights.unique());
+        let assembler = (0..DRAWS)
+            .map(|_| Name::assembler(cache.region(&runtime), cache.flights.unique()))
+            .find(|name| cache.client.is_up(&runtime, *name))?;
         Some(self.spawn(
             range,
             Box::pin(async move {
@@ -197,8 +200,7 @@ impl Download {
         Some(self.spawn(
             range,
             Box::pin(async move {
-                let slice = read.await;
-                objects_reach.update(|known| known.max(Some(slice.as_ref().is_ok_and(is_from_an_object))));
+                let slice = read.await.inspect(|slice| objects_reach.set(Some(is_from_an_object(slice))));
                 Some(slice.map(|slice| slice.body))
             }),
         ))
@@ -237,7 +239,10 @@ impl Download {
                     self.ahead.clear();
                     return Err(setback);
                 }
-                None => self.unassembled = Some(range.start),
+                None => {
+                    self.unassembled = Some(range.start);
+                    self.objects_reach.set(None);
+                }
             }
         };
         let has_enough = self.ahead.iter().all(|further| further.body.is_given());
