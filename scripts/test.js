@@ -16,11 +16,14 @@ import { WASM_TARGET, withToolchain } from "./lib/toolchain.js";
 /** Only these tests need the page's wasm, which is slow to build. */
 const PAGE_TESTS = ["tests/browser/", "tests/tooling/"];
 
+/** The runner spends longer on debug information than on the tests. */
+const STRIPPED = `--config=target.${WASM_TARGET}.rustflags=["-Cdebuginfo=0","-Cstrip=debuginfo"]`;
+
 /** The arguments of `cargo` for each suite of Rust tests. */
 const RUST_SUITES = new Map([
   ["rust", ["test"]],
   // Without `workers`: the worker crate imports cloudflare:workers, which Node does not have.
-  ["wasm", ["test", "--test=wasm", `--target=${WASM_TARGET}`, "--no-default-features", "--features=sim"]],
+  ["wasm", ["test", "--test=wasm", `--target=${WASM_TARGET}`, "--no-default-features", "--features=sim", STRIPPED]],
 ]);
 
 await withToolchain(async () => {

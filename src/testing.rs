@@ -10,6 +10,9 @@ use crate::{
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 use std::rc::Rc;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The same 256 cases on every run. `npm run fuzz` overrides both through the environment.
 pub(crate) fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(9111), failure_persistence: None, ..ProptestConfig::default() }

@@ -9,6 +9,9 @@ import { WASM_TARGET, cargoHome, outputOf } from "./toolchain.js";
 
 const THIS_FILE = "scripts/lib/build.js";
 
+/** @type {{ version: string, flags: string[] } | undefined} */
+let compiler;
+
 /** Builds pkg/, the wasm and bindings of the npm package and the command. */
 export function buildPackage() {
   return buildWasm({ ...ownCrate("package"), name: "herdgate", output: "pkg" });
@@ -75,8 +78,8 @@ function ownCrate(feature) {
 async function buildWasm({ crate, select, sources, name, output, isWorker = true }) {
   const profile = process.env.HERDGATE_QUICK === "1" ? "quick" : "release";
   const inputs = ["src", "Cargo.toml", "Cargo.lock", THIS_FILE, ...sources];
-  const flags = rustFlags();
-  const flavour = [profile, outputOf("rustc", "--version"), ...flags].join(" ");
+  const { version, flags } = (compiler ??= { version: outputOf("rustc", "--version"), flags: rustFlags() });
+  const flavour = [profile, version, ...flags].join(" ");
   await unlessCurrent({ inputs, output, flavour }, async () => {
     say(`building ${output}/ (${profile})`);
     const how = [`--profile=${profile}`, `--target=${WASM_TARGET}`, `--target-dir=${targetDir}`];

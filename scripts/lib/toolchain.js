@@ -58,15 +58,18 @@ async function setUp() {
 }
 
 async function ensureRustAndNode() {
-  if (hasRust() && !hasWasmRust() && outputOf("rustup", "--version")) {
+  const [node, rust] = [outputOf("node", "--version"), outputOf("rustc", "--version")];
+  const hasRust = atLeast(rust, MIN_RUST);
+  const wasmLibraries = hasRust ? outputOf("rustc", "--print=target-libdir", `--target=${WASM_TARGET}`) : "";
+  if (hasRust && !existsSync(wasmLibraries) && outputOf("rustup", "--version")) {
     say(`adding Rust's ${WASM_TARGET} target`);
     await exitStatus("rustup", ["target", "add", WASM_TARGET], { cwd: root });
   }
 
   const needs = [
-    !hasNode() && `Node ${MIN_NODE} or later (found ${outputOf("node", "--version") || "none"}): https://nodejs.org`,
-    !hasRust() && `Rust ${MIN_RUST} or later (found ${outputOf("rustc", "--version") || "none"}): https://rustup.rs`,
-    !hasWasmRust() && `Rust's WebAssembly target: rustup target add ${WASM_TARGET}`,
+    !atLeast(node, MIN_NODE) && `Node ${MIN_NODE} or later (found ${node || "none"}): https://nodejs.org`,
+    !hasRust && `Rust ${MIN_RUST} or later (found ${rust || "none"}): https://rustup.rs`,
+    !existsSync(wasmLibraries) && `Rust's WebAssembly target: rustup target add ${WASM_TARGET}`,
   ].filter(Boolean);
   if (needs.length > 0) throw new Failure(`install these, then run the command again:${needs.map((need) => `\n  - ${need}`).join("")}`);
 }
@@ -99,10 +102,6 @@ async function ensureWasmBindgen() {
   const how = ["--locked", "--debug", "--config=profile.dev.debug=false", "--force", "--root", prefix];
   await run("cargo", ["install", ...how, `wasm-bindgen-cli@${version}`]);
 }
-
-const hasNode = () => atLeast(outputOf("node", "--version"), MIN_NODE);
-const hasRust = () => atLeast(outputOf("rustc", "--version"), MIN_RUST);
-const hasWasmRust = () => hasRust() && existsSync(outputOf("rustc", "--print=target-libdir", `--target=${WASM_TARGET}`));
 
 /**
  * @param {string} text what a program prints for `--version`

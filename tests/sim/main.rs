@@ -15,3 +15,6 @@ mod slices;
 mod streaming;
 mod support;
 mod values;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
