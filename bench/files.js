@@ -11,6 +11,8 @@ const { download, serveFile } = await import(String(new URL("../tests/rig/files.
 const SIZE = 50e6;
 const RUNS = 5;
 const ORIGINS = { "50 ms, 25 MB/s a connection": { delay: 50, rate: 25e6 }, "50 ms, 100 MB/s": { delay: 50, rate: 100e6 }, "No delay or limit": {} };
+/** With no shield, the isolate fetches its slices itself. @type {[label: string, size: number, shield: boolean][]} */
+const CPU_CASES = [["50 MB", SIZE, true], ["200 MB", 4 * SIZE, true], ["20 MB, no shield", 20e6, false]];
 
 /**
  * The median MB/s of the first download of a file, of the second, and so on.
@@ -57,19 +59,20 @@ function seeks(name) {
 }
 
 /**
- * The isolate's median CPU for the first download of a file, and for the second. The profiler samples by the wall clock,
- * so the origin is slow enough to leave it a core.
+ * The isolate's median CPU for the first download of a file, the second and the third. The profiler samples by the wall
+ * clock, so the origin is slow enough to leave it a core.
  * @param {number} size
+ * @param {boolean} shield
  */
-function cpu(size) {
-  return using("Herdgate", { bare: true, inspect: true }, async (rig) => {
+function cpu(size, shield) {
+  return using("Herdgate", { bare: true, inspect: true, shield }, async (rig) => {
     rig.origin.on("/*", serveFile({ body: Buffer.alloc(size, "herdgate"), rate: 10e6 }));
-    const times = /** @type {number[][]} */ ([[], []]);
+    const times = /** @type {number[][]} */ ([[], [], []]);
     for (let run = 0; run < 9; run++) {
       // A copy to the data centre goes on after the response.
       for (const each of times) each.push(await cpuDuring(rig, () => download(rig.at(0), `/${run}`).then(() => sleep(300))));
     }
-    return times.map((each) => `${median(each).toFixed(1)} ms`);
+    return times.map(median);
   });
 }
 
@@ -83,8 +86,10 @@ export async function files() {
     const others = [...(await speeds("Herdgate", origin, 3)), ...(await speeds("store", origin, 2))];
     rows.push([label, forward, ...others.map((speed) => percent(speed / forward))]);
   }
-  const [small, large] = [await cpu(SIZE), await cpu(4 * SIZE)];
-  rows.push(["The isolate's CPU at 10 MB/s, for 50 MB and 200 MB", "", ...small.map((time, i) => `${time}, ${large[i]}`), "", "", ""]);
+  for (const [label, size, shield] of CPU_CASES) {
+    say(`files: CPU, ${label}`);
+    rows.push([`The isolate's CPU: ${label}`, "", ...(await cpu(size, shield)).map((ms) => `${ms.toFixed(1)} ms`), "", ""]);
+  }
   const heading = ["Milliseconds for 1,000 cold bytes", "A small file", "Near the end of 50 MB", "Of 500 MB"];
   return [{ name: "files", rows }, { name: "seeks", rows: [heading, await seeks("forward"), await seeks("Herdgate")] }];
 }

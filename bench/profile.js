@@ -1,6 +1,5 @@
 // One isolate's CPU time, from V8's sampling profiler.
 
-import { once } from "node:events";
 import { median } from "./report.js";
 
 /** @typedef {{ nodes: { id: number, callFrame: { functionName: string } }[], samples: number[], timeDeltas: number[] }} Profile */
@@ -13,21 +12,14 @@ const NOT_RUNNING = ["(idle)", "(program)", "(root)"];
  * @param {() => Promise<unknown>} work
  */
 export async function cpuDuring(rig, work) {
-  const inspector = new WebSocket(new URL("/core:user:isolate-0", await rig.miniflare.getInspectorURL()));
-  await once(inspector, "open");
-  const call = async (/** @type {string} */ method, params = {}) => {
-    inspector.send(JSON.stringify({ id: 1, method, params }));
-    const [{ data }] = await once(inspector, "message");
-    return JSON.parse(data).result;
-  };
+  const { call, close } = await rig.inspector("isolate-0");
   await call("Profiler.enable");
   await call("Profiler.setSamplingInterval", { interval: 100 });
   await call("Profiler.start");
   await work();
   /** @type {Profile} */
   const { nodes, samples, timeDeltas } = (await call("Profiler.stop")).profile;
-  inspector.close();
-  await once(inspector, "close");
+  await close();
   const running = new Set(nodes.filter((node) => !NOT_RUNNING.includes(node.callFrame.functionName)).map((node) => node.id));
   // A sample's own delta includes all the time for which the isolate was not running before it.
   return (samples.filter((id) => running.has(id)).length * median(timeDeltas)) / 1000;

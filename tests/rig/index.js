@@ -24,6 +24,7 @@
 // In a test file, `const rig = await useRig(options)` also closes it after the last test.
 // Workers can reach the rig's origin and nothing else.
 
+import { once } from "node:events";
 import { after } from "node:test";
 import { fileURLToPath } from "node:url";
 import { Miniflare } from "miniflare";
@@ -79,7 +80,7 @@ const DEFAULTS = {
   patient: false,
   /** False sends `fetch()` straight to the `ORIGIN` URL, so that a benchmark does not time inside/gateway.js. */
   gateway: true,
-  /** Opens V8's inspector on loopback, at `rig.miniflare.getInspectorURL()`. */
+  /** Opens V8's inspector on loopback, for `rig.inspector()`. */
   inspect: false,
   compatibilityDate: "2026-12-01",
   compatibilityFlags: [],
@@ -323,6 +324,20 @@ class Rig {
   async restoreObjects(dump) {
     await this.#objects.control("restore", dump);
     await this.redeploy();
+  }
+
+  /** V8's inspector on one worker of a rig with `inspect`. It takes one `call(method, params)` at a time. */
+  async inspector(name) {
+    const socket = new WebSocket(new URL(`/core:user:${name}`, await this.#miniflare.getInspectorURL()));
+    await once(socket, "open");
+    return {
+      async call(method, params = {}) {
+        socket.send(JSON.stringify({ id: 1, method, params }));
+        const [{ data }] = await once(socket, "message");
+        return JSON.parse(data).result;
+      },
+      close: () => (socket.close(), once(socket, "close")),
+    };
   }
 
   /** Evicts them as idleness would, once their calls have ended. */

@@ -1,6 +1,5 @@
 // The rig, with a gauge on each isolate's real memory.
 
-import { once } from "node:events";
 import { cpSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -46,8 +45,7 @@ class Gauge {
     gauge.name = name;
     gauge.#rig = rig;
     gauge.#client = new Client(await rig.miniflare.unsafeGetDirectURL(name), rig.options.host);
-    gauge.#inspector = new WebSocket(new URL(`/core:user:${name}`, await rig.miniflare.getInspectorURL()));
-    await once(gauge.#inspector, "open");
+    gauge.#inspector = await rig.inspector(name);
     return gauge;
   }
 
@@ -55,18 +53,12 @@ class Gauge {
     return (await this.#client.fetch(path, { headers: this.#rig.admin })).json();
   }
 
-  async #heapUsage() {
-    this.#inspector.send(JSON.stringify({ id: 1, method: "Runtime.getHeapUsage" }));
-    const [{ data }] = await once(this.#inspector, "message");
-    return JSON.parse(data).result;
-  }
-
   /** Bytes of `wasm` memory, JavaScript `heap` and array `buffers` after a collection, and `handles` by class. */
   async memory() {
     // Twice, because what a finalizer lets go of is freed by the next collection.
     await this.#get("/__soak/memory");
     const { wasm, handles } = await this.#get("/__soak/memory");
-    const usage = await this.#heapUsage();
+    const usage = await this.#inspector.call("Runtime.getHeapUsage");
     const heap = usage.usedSize + usage.embedderHeapUsedSize;
     const buffers = usage.backingStorageSize;
     return { wasm, heap, buffers, total: wasm + heap + buffers, handles };
