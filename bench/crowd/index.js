@@ -15,6 +15,8 @@ const DISTANCES = [0, 100];
 const PATIENCE = 2000;
 /** From this long after the purge, a page from before it is a wrong answer. */
 const PURGE_LAG = 5000;
+/** The gate's search for a limit takes another course in each run, so such a row is the middle one of this many. */
+const SEARCHES = 5;
 
 /** @typedef {{ name: string, nodes: number, settings: "defaults" | "tuned" | "tuned, with a limit" }} Row */
 
@@ -92,7 +94,21 @@ async function run({ shop, deployment: { clients, purge, ping }, toNode }) {
   const sorted = waits.toSorted((a, b) => a - b);
   const quantile = (/** @type {number} */ share) => (sorted.length > 0 ? Math.round(sorted[Math.floor(sorted.length * share)]) : "");
   const served = sorted.length / stream.filter(({ kind }) => kind !== "crawl").length;
-  return [percent(served), quantile(0.5), quantile(0.99), shop.requests, shop.peak];
+  return { served, figures: [quantile(0.5), quantile(0.99), shop.requests, shop.peak] };
+}
+
+/**
+ * One run of these rows at once, each with its own shop.
+ * @param {Row[]} heat
+ * @param {number} distance
+ */
+async function runHeat(heat, distance) {
+  const contenders = await Promise.all(heat.map((row) => prepare(row, distance)));
+  try {
+    return await Promise.all(contenders.map(run));
+  } finally {
+    await Promise.all(contenders.map(({ shop, deployment }) => (shop.close(), deployment.stop())));
+  }
 }
 
 /** @param {string} name @returns {Row[]} */
@@ -116,16 +132,18 @@ export async function crowd() {
   if (!(Number.isInteger(SECONDS) && SECONDS > 0)) throw new Failure("BENCH_SECONDS must be a whole number of seconds");
   const rows = chosenNames().flatMap(rowsOf);
   const cells = new Map(rows.map((row) => [row, /** @type {(string | number)[]} */ ([`${row.name}, ${row.settings}`, row.nodes])]));
-  // The servers take little CPU, so three run at once, each with its own shop. A Worker has the machine to itself.
+  // The servers take little CPU, so three run at once. A Worker has the machine to itself.
   const heats = Map.groupBy(rows, (row) => (isServer(row.name) ? `${row.nodes} ${row.settings}` : row));
   for (const distance of DISTANCES) {
     for (const heat of heats.values()) {
       say(`crowd at ${distance} ms: ${heat.map(({ name }) => name).join(", ")}; ${heat[0].settings}; nodes: ${heat[0].nodes}`);
-      const contenders = await Promise.all(heat.map((row) => prepare(row, distance)));
-      try {
-        for (const [i, result] of (await Promise.all(contenders.map(run))).entries()) cells.get(heat[i])?.push(...result);
-      } finally {
-        await Promise.all(contenders.map(({ shop, deployment }) => (shop.close(), deployment.stop())));
+      const searches = heat[0].name === "Herdgate" && !heat[0].settings.endsWith("limit");
+      const runs = [];
+      while (runs.length < (searches ? SEARCHES : 1)) runs.push(await runHeat(heat, distance));
+      runs.sort((a, b) => a[0].served - b[0].served);
+      for (const [i, { served, figures }] of runs[runs.length >> 1].entries()) {
+        const range = searches ? ` (${percent(runs[0][i].served)} to ${percent(runs[SEARCHES - 1][i].served)})` : "";
+        cells.get(heat[i])?.push(percent(served) + range, ...figures);
       }
     }
   }

@@ -44,28 +44,34 @@ fn members_of_a_page_that_varies_on_cookies_cost_one_fetch_each() {
     assert!(fetches(&trial.world) <= trial.streams.len() as u64 + 3, "{}", fetches(&trial.world));
 }
 
+/// The share of a flash crowd's visitors that is served within two seconds.
+fn served(mut config: Config) -> f64 {
+    config.isolates = 8;
+    config.server =
+        Server { latency: Span(160), spread: 0.1, workers: 10, thrash: Some(0.35), ..config.server };
+    let mut trial = shop(config);
+    let traffic: [Stream<'_>; 2] = [(100.0, &shopper), (15.0, &|n| visit(&format!("/search?facet={n}"), 0))];
+    let start = trial.offer(6, &traffic).start;
+    drop(trial.world.purge(0, vec![Mark::Everything], false));
+    let span = start..trial.offer(6, &traffic).end;
+    trial.finish();
+    let visitors = trial.answers(0, &span);
+    let served = visitors.iter().filter(|it| it.status == 200 && it.wait <= Span::secs(2)).count();
+    served as f64 / visitors.len() as f64
+}
+
 #[test]
 fn nine_in_ten_of_a_flash_crowd_are_served_within_two_seconds() {
-    let mut shares = Vec::new();
-    for mut config in seeds().flat_map(|seed| [fleet(seed, ""), spread_out(fleet(seed, ""))]) {
-        config.isolates = 8;
-        config.server =
-            Server { latency: Span(160), spread: 0.1, workers: 10, thrash: Some(0.35), ..config.server };
-        let mut trial = shop(config);
-        let traffic: [Stream<'_>; 2] =
-            [(100.0, &shopper), (15.0, &|n| visit(&format!("/search?facet={n}"), 0))];
-        let start = trial.offer(6, &traffic).start;
-        drop(trial.world.purge(0, vec![Mark::Everything], false));
-        let span = start..trial.offer(6, &traffic).end;
-        trial.finish();
-        let visitors = trial.answers(0, &span);
-        let served = visitors.iter().filter(|it| it.status == 200 && it.wait <= Span::secs(2)).count();
-        let (share, totals) = (served as f64 / visitors.len() as f64, trial.world.totals());
-        println!(
-            "{share:.2} served, {} fetches, {} at once",
-            totals.origin_fetches, totals.peak_origin_concurrency
-        );
-        shares.push(share);
-    }
+    let shares: Vec<_> =
+        seeds().flat_map(|seed| [fleet(seed, ""), spread_out(fleet(seed, ""))]).map(served).collect();
     assert!(shares.iter().all(|share| *share >= 0.9), "{shares:.2?}");
+}
+
+#[test]
+fn nearly_as_many_are_on_average_when_seven_in_eight_are_far_away() {
+    let far = |seed| Config { regions: 8, data_centres: 8, ..spread_out(fleet(seed, "")) };
+    let shares: Vec<_> = crate::faults::seeds(20).map(far).map(served).collect();
+    let mean = shares.iter().sum::<f64>() / shares.len() as f64;
+    println!("{mean:.3} on average, of {shares:.2?}");
+    assert!(mean >= 0.85);
 }
