@@ -1,16 +1,16 @@
 //! Large files, at a thirteenth of their real size.
 
+mod assemblers;
 mod faults;
 mod memory;
+mod shards;
 mod site;
 
 use crate::support::{PAST_LAG, calls, fetches, get, post, purge, send};
 use herdgate::{
-    model::{Fields, Mark, Region, Tier, Trace},
+    model::{Fields, Mark, Tier, Trace},
     policy::Span,
-    protocol::Name,
-    settings::Settings,
-    sim::{Config, Health, Network, Piece, Received, Request, Server, Trouble, World, page_tag, page_url},
+    sim::{Config, Piece, Received, Request, Server, World, page_tag, page_url},
 };
 use site::{FILES, LENGTH, SLICE, Site, config, edition, holds, range_of};
 use std::rc::Rc;
@@ -356,157 +356,5 @@ fn each_variant_and_each_user_has_slices_of_their_own() {
             world.run(Span::secs(1));
         }
         assert_eq!(site.count(206), 2 * length.div_ceil(SLICE), "{header}");
-    }
-}
-
-#[test]
-fn a_long_download_goes_on_through_an_assembler_and_then_from_the_origin() {
-    // No assembler can take over with no shield, or for a request whose credential must not cross it.
-    let (guest, member) = (Request::page(0), Request::page(0).with("authorization", "a"));
-    for (shield, request, slices, assemblers) in
-        [(true, guest.clone(), 1 + 256, 1), (false, guest, 2, 0), (true, member, 2, 0)]
-    {
-        let mut config = Config { shield, ..config() };
-        config.settings.max_object = 1000;
-        let (mut world, site) = Site::start(config);
-        site.length.set(300_000);
-        site.amend(|_, page| page.headers.set("cache-control", "public, max-age=60"));
-        assert!(holds(&send(&mut world, 0, request), 0..300_000));
-        let sliced = site.count(206) - 1;
-        assert_eq!((sliced, calls(&world, "assemble")), (slices, assemblers));
-        assert_eq!(site.sent.borrow().last(), Some(&(206, sliced * 1000..300_000)));
-    }
-}
-
-#[test]
-fn a_crowd_on_a_long_file_shares_the_slices_that_assemblers_read() {
-    let (mut world, site) = Site::start(Config { regions: 3, ..config() });
-    site.length.set(20 * SLICE);
-    let all = crowd(&mut world, 20, |index| Request::page(0).with("cookie", &format!("sid={index}")));
-    assert!(all.iter().all(|it| holds(it, 0..20 * SLICE)));
-    assert_eq!((site.count(206), calls(&world, "assemble")), (20, 20));
-}
-
-#[test]
-fn more_cold_files_than_the_shards_have_connections_for_still_cost_one_copy_each() {
-    let mut config = config();
-    config.settings.max_object = 1000;
-    let (mut world, site) = Site::start(config);
-    site.length.set(8000);
-    for _ in ["cold", "stored"] {
-        assert!(crowd(&mut world, FILES, Request::page).iter().all(|it| holds(it, 0..8000)));
-    }
-    // A file whose first slices were all lent costs one more byte, for an assembler's trial.
-    let trials = site.sent.borrow().iter().filter(|it| **it == (206, 0..1)).count();
-    assert!((1..FILES as usize).contains(&trials), "{trials}");
-    assert_eq!(site.count(206) - trials, 8 * FILES as usize);
-}
-
-#[test]
-fn an_origin_that_stumbles_as_assemblers_take_over_is_not_asked_by_each_client() {
-    for (status, seconds, retry_after) in
-        [(503, 1, None), (503, 2, None), (503, 1, Some("5")), (522, 1, None), (522, 2, None), (522, 3, None)]
-    {
-        let (mut world, site) = Site::start(config());
-        let until = std::cell::OnceCell::new();
-        site.amend(move |fetch, page| {
-            if fetch.headers.value("range").is_some_and(|it| !it.starts_with("bytes=0-"))
-                && fetch.arrived < *until.get_or_init(|| fetch.arrived + Span::secs(seconds))
-            {
-                page.fail();
-                page.status = status;
-                retry_after.iter().for_each(|seconds| page.headers.set("retry-after", seconds));
-            }
-        });
-        assert!(crowd(&mut world, 20, |_| Request::page(0)).iter().all(|it| holds(it, 0..LENGTH)));
-        let bytes = site.sent.take().into_iter().filter(|it| it.0 == 206).map(|it| it.1.len()).sum::<usize>();
-        assert!(bytes <= LENGTH + 1, "{status} for {seconds} s: {bytes}");
-    }
-}
-
-#[test]
-fn assemblers_go_on_while_the_journal_is_down() {
-    let (mut world, site) = Site::start(Config { data_centres: 1, ..config() });
-    purge(&mut world, Mark::tag("other"), false);
-    download(&mut world, 0);
-    for name in [Name::Journal, Name::Relay(Region::named(Region::NAMES[0]))] {
-        world.inject(Trouble::Object(name, Health::Failing));
-    }
-    assert!(crowd(&mut world, 20, |_| Request::page(0)).iter().all(|it| holds(it, 0..LENGTH)));
-    assert_eq!(site.count(206), 7);
-}
-
-#[test]
-fn an_assembler_that_has_just_hung_is_not_waited_for_again() {
-    let (mut world, _) = Site::start(Config { isolates: 1, ..config() });
-    download(&mut world, 0);
-    let name = |number| Name::assembler(Region::named(Region::NAMES[0]), number);
-    (0..4).for_each(|number| world.inject(Trouble::Object(name(number), Health::Hanging)));
-    let held_up = [0, 1].map(|_| {
-        let all = crowd(&mut world, 300, |_| range_of(SLICE - 1..2 * SLICE + 1));
-        all.iter().filter(|it| it.served.wait > Span::secs(10)).count()
-    });
-    assert!(held_up[0] > 0 && held_up[1] == 0, "{held_up:?}");
-}
-
-#[test]
-fn a_change_that_an_assembler_finds_breaks_the_download_off_too() {
-    let (mut world, site) = Site::start(config());
-    site.length.set(24 * SLICE);
-    assert!(holds(&send(&mut world, 0, range_of(0..18 * SLICE)), 0..18 * SLICE));
-    site.edition.set(2);
-    let broken = send(&mut world, 0, Request::page(0));
-    assert!(broken.body.is_err() && broken.before_the_break == site::bytes(1, 0..18 * SLICE));
-    world.run(PAST_LAG);
-    let next = send(&mut world, 0, Request::page(0));
-    assert!(edition(&next.headers) == 2 && holds(&next, 0..24 * SLICE));
-}
-
-#[test]
-fn slices_that_are_slow_to_come_from_their_shards_are_not_fetched_again() {
-    let (mut world, site) = Site::start(Config { cache_api: false, ..config() });
-    download(&mut world, 0);
-    world.inject(Trouble::Network(Network { loss: 0.0, delay: Span::secs(4) }));
-    for _ in 0..3 {
-        download(&mut world, 0);
-    }
-    assert_eq!(site.count(206), 7);
-}
-
-#[test]
-fn a_download_goes_round_shards_that_hang_whatever_the_time_out() {
-    for seconds in [4, 25] {
-        let json = format!(r#"{{"max_object": {SLICE}, "origin": {{"timeout": {seconds}}}}}"#);
-        let (mut world, _) =
-            Site::start(Config { settings: Settings::from_json(&json).expect("good settings"), ..config() });
-        (8..16).for_each(|shard| world.inject(Trouble::Object(Name::Shard(None, shard), Health::Hanging)));
-        download(&mut world, 0);
-    }
-}
-
-#[test]
-fn a_download_outlasts_a_restart_a_failing_shard_and_a_slice_that_breaks_off() {
-    type Mishap = fn(&mut World, &Site);
-    let mishaps: [Mishap; 3] = [
-        |world, _| (8..16).for_each(|shard| world.inject(Trouble::Restart(Name::Shard(None, shard)))),
-        |world, _| world.inject(Trouble::Shield(Health::Failing)),
-        |_, site| {
-            let is_first = std::cell::Cell::new(true);
-            site.amend(move |_, page| {
-                page.body
-                    .iter_mut()
-                    .skip(2)
-                    .take(usize::from(is_first.take()))
-                    .for_each(|it| *it = Piece::Break)
-            });
-        },
-    ];
-    for mishap in mishaps {
-        let (mut world, site) = Site::start(config());
-        let pending = world.request(0, Request { pace: Span(20), ..Request::page(0) });
-        world.run(Span(250));
-        mishap(&mut world, &site);
-        assert!(holds(&world.wait(pending).expect("an answer"), 0..LENGTH));
-        assert!(site.count(206) <= 10, "{:?}", site.sent);
     }
 }

@@ -57,7 +57,12 @@ fn served(mut config: Config) -> f64 {
     trial.finish();
     let visitors = trial.answers(0, &span);
     let served = visitors.iter().filter(|it| it.status == 200 && it.wait <= Span::secs(2)).count();
-    served as f64 / visitors.len() as f64
+    let (share, totals) = (served as f64 / visitors.len() as f64, trial.world.totals());
+    println!(
+        "{share:.2} served, {} fetches, {} at once",
+        totals.origin_fetches, totals.peak_origin_concurrency
+    );
+    share
 }
 
 #[test]

@@ -14,7 +14,7 @@ use std::cell::RefCell;
 use wasm_bindgen_test::wasm_bindgen_test as test;
 
 /// Half of the first region's assemblers, so that some downloads meet one that is in trouble.
-fn assemblers() -> impl Iterator<Item = Name> {
+pub(super) fn assemblers() -> impl Iterator<Item = Name> {
     (0..32).map(|number| Name::assembler(Region::named(Region::NAMES[0]), number))
 }
 

@@ -81,6 +81,11 @@ impl Site {
         self.sent.borrow().iter().filter(|(other, _)| *other == status).count()
     }
 
+    /// How many answers were the one byte of an assembler's trial.
+    pub(super) fn trials(&self) -> usize {
+        self.sent.borrow().iter().filter(|it| **it == (206, 0..1)).count()
+    }
+
     fn answer(&self, fetch: &Fetch, page: &mut Page) {
         let (edition, length) = (self.edition.get(), self.length.get());
         let tag = format!("\"{edition}\"");
